@@ -1,0 +1,90 @@
+//! Where locks live. A store answers single requests; waiting, renewing and retrying happen above.
+
+pub(crate) mod memory;
+mod notices;
+pub(crate) mod redis;
+mod request;
+
+use std::any::Any;
+use std::future::{self, Ready};
+use std::sync::Arc;
+
+use futures_util::future::{BoxFuture, Either};
+
+use crate::report::{Finding, LockInfo};
+
+pub(crate) use notices::{Inbox, Notice, Notices};
+pub(crate) use request::{
+    Attempt, Bid, Key, Kind, QUEUE_TTL, Refusal, Release, Renewal, Severity, StoreError, Verdict,
+};
+
+/// A store's answer: given on the spot, or by a request that is sent when the reply is first
+/// polled, over a connection of the runtime that polls it. It ends within the client's timeout.
+pub(crate) type Reply<T> =
+    Either<Ready<Result<T, StoreError>>, BoxFuture<'static, Result<T, StoreError>>>;
+
+pub(crate) fn answered<T>(answer: Result<T, StoreError>) -> Reply<T> {
+    Either::Left(future::ready(answer))
+}
+
+pub(crate) fn requested<T>(
+    request: impl Future<Output = Result<T, StoreError>> + Send + 'static,
+) -> Reply<T> {
+    Either::Right(Box::pin(request))
+}
+
+/// Keeps a subscription open until it is dropped.
+pub(crate) type Watch = Box<dyn Any + Send + Sync>;
+
+/// How a client appears to others, and where its stores deliver wake-ups.
+#[derive(Debug)]
+pub(crate) struct Identity {
+    /// Random. With a [`Bid`]'s id, it names an acquisition across all processes.
+    pub id: u64,
+    pub label: String,
+    pub notices: Notices,
+}
+
+/// Every request may be repeated: a second delivery does no harm.
+pub(crate) trait Store: Send + Sync {
+    fn acquire(&self, attempt: Attempt) -> Reply<Verdict>;
+
+    /// Answers whether the bid still holds its lock. Never creates a key.
+    fn renew(&self, renewal: Renewal) -> Reply<bool>;
+
+    /// Gives up the bid's hold or its place in the queue, and answers whether it was a holder.
+    fn release(&self, release: Release) -> Reply<bool>;
+
+    /// Makes every later grant of `key` carry a stamp above `stamp`.
+    fn raise_stamp(&self, key: Key, stamp: u64) -> Reply<()>;
+
+    /// Starts listening for wake-ups if need be, and tells whether they are known to arrive.
+    fn listen(&self) -> bool;
+
+    /// Nudges the bid whenever Redisson, which knows nothing of our queue, releases its key.
+    fn watch_redisson(&self, bid: &Bid) -> Option<Watch>;
+
+    /// Whether a [`Notice::Passed`] for `key` is as good as a grant. It is not where a grant needs
+    /// the word of replicas or of other nodes.
+    fn trusts_passed_grants(&self, key: &str) -> bool;
+
+    /// Whether the store can keep one order of arrival and one count of holders for a key.
+    fn has_one_authority(&self) -> bool {
+        true
+    }
+
+    fn inspect(&self, key: Key) -> Reply<Option<LockInfo>>;
+
+    /// The held locks whose name starts with `start`. The timeout applies to each step of the scan.
+    fn list(&self, start: String) -> Reply<Vec<LockInfo>>;
+
+    /// Removes those of the lock's holders that are still there, and answers whether any was.
+    fn force_release(&self, lock: LockInfo) -> Reply<bool>;
+
+    /// Answers whether there was a marker.
+    fn clear_done(&self, key: Key) -> Reply<bool>;
+
+    fn check(&self) -> Reply<Vec<Finding>>;
+}
+
+pub(crate) type SharedStore = Arc<dyn Store>;

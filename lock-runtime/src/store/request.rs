@@ -1,0 +1,144 @@
+//! What is asked of a store, and what it answers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+/// How long a place in a key's queue outlives its last attempt, and so the most that a dead waiter
+/// can cost. A lock that is passed to a waiter expires with that place unless it is renewed.
+pub(crate) const QUEUE_TTL: Duration = Duration::from_secs(1);
+
+/// A lock's name, without the client's prefix.
+pub(crate) type Key = Arc<str>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Mutex,
+    Read,
+    Write,
+    Semaphore(u32),
+}
+
+impl Kind {
+    pub fn is_exclusive(self) -> bool {
+        matches!(self, Self::Mutex | Self::Write)
+    }
+}
+
+/// One acquisition of one key, from its first attempt to its release.
+#[derive(Clone, Debug)]
+pub(crate) struct Bid {
+    pub key: Key,
+    /// Never used twice by one client.
+    pub id: u64,
+    pub kind: Kind,
+}
+
+/// Asks for a lock. A bid that already has it gets a new lease and a new stamp.
+#[derive(Clone, Debug)]
+pub(crate) struct Attempt {
+    pub bid: Bid,
+    /// Counts this bid's attempts, so that a notice can say which one it follows.
+    pub number: u32,
+    pub ttl: Duration,
+    /// If refused, take or keep a place in the queue. Otherwise leave the queue.
+    pub queue: bool,
+    /// Answer [`Verdict::Done`] while the key has a done marker.
+    pub unless_done: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Verdict {
+    /// The stamp is above that of every earlier grant of the key, and below 2^53.
+    Granted { stamp: u64 },
+    Refused(Refusal),
+    Done,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Refusal {
+    /// The label of a holder, or its id if it has none.
+    pub holder: Option<Arc<str>>,
+    /// The holder is Redisson's, and will not pass the lock on.
+    pub by_redisson: bool,
+    /// When the answer may change with no wake-up, as it does when a lease runs out.
+    pub retry_in: Option<Duration>,
+    /// The store is undoing a partial grant. That could overtake a later attempt of this bid, so
+    /// the next attempt needs a new one.
+    pub bid_is_spent: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Renewal {
+    pub bid: Bid,
+    pub ttl: Duration,
+    /// When the renewal will be sent again if unanswered. By then its connection is suspect.
+    pub patience: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Release {
+    pub bid: Bid,
+    /// Leave a done marker for this long, even if the hold is gone: the work was done.
+    pub done_for: Option<Duration>,
+    /// An attempt went unanswered and may yet arrive, so the store must remember to refuse it.
+    pub bar_stragglers: bool,
+    /// Pass the lock to the next waiter. Undoing a partial grant does not, or waiters would pass
+    /// it round without end.
+    pub pass_on: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Severity {
+    /// An outage, which trying again may outlast.
+    Transient,
+    /// A refusal that lasts until someone changes a setting.
+    Permanent,
+    /// The request or the URL is wrong.
+    Invalid,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct StoreError {
+    pub severity: Severity,
+    /// The cause and its fix, in lower case. Never a password.
+    pub message: Arc<str>,
+    /// The request may have taken effect, in whole or in part, or may do so yet.
+    pub may_have_run: bool,
+}
+
+impl StoreError {
+    pub fn new(severity: Severity, message: impl Into<Arc<str>>) -> Self {
+        Self {
+            severity,
+            message: message.into(),
+            may_have_run: false,
+        }
+    }
+
+    pub fn transient(message: impl Into<Arc<str>>) -> Self {
+        Self::new(Severity::Transient, message)
+    }
+
+    pub fn invalid(message: impl Into<Arc<str>>) -> Self {
+        Self::new(Severity::Invalid, message)
+    }
+
+    pub fn unanswered(timeout: Duration) -> Self {
+        Self::transient(format!(
+            "no answer from the server within {timeout:?}; check that it is up and reachable"
+        ))
+        .after_sending()
+    }
+
+    pub fn other_max_holders(current: u32, wanted: u32) -> Self {
+        Self::invalid(format!(
+            "its holders use max_holders = {current}, not {wanted}; use one count for one key"
+        ))
+    }
+
+    #[must_use]
+    pub fn after_sending(mut self) -> Self {
+        self.may_have_run = true;
+        self
+    }
+}

@@ -1,0 +1,1 @@
+//! Real servers, processes and network faults for the tests.
