@@ -1,1 +1,23 @@
 //! Real servers, processes and network faults for the tests.
+//!
+//! Everything here listens on loopback, blocks until it is ready, panics if it cannot be, and
+//! stops when it is dropped or when the test process dies.
+
+#![expect(
+    clippy::missing_panics_doc,
+    clippy::must_use_candidate,
+    reason = "a fixture fails its test by panicking"
+)]
+
+mod at_exit;
+mod eventually;
+mod port;
+mod process;
+mod proxy;
+mod servers;
+
+pub use eventually::{PATIENCE, eventually, eventually_blocking};
+pub use port::Port;
+pub use process::Process;
+pub use proxy::{Proxy, Request};
+pub use servers::{Certificates, Cluster, Options, Quorum, ReplicaSet, Sentinel, Server};

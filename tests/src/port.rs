@@ -1,0 +1,44 @@
+//! Loopback ports that stay reserved while their server is down.
+
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::ops::Range;
+
+use tokio::net::TcpSocket;
+
+/// With their cluster bus ports, these lie below the range that outgoing connections draw from.
+const CANDIDATES: Range<u16> = 12_000..22_000;
+const CLUSTER_BUS_OFFSET: u16 = 10_000;
+
+/// A free TCP port, and the cluster bus port that goes with it.
+///
+/// The reservation is the UDP port of the same number: the kernel gives that to one socket among
+/// all test processes, and takes it back when the process dies.
+#[derive(Debug)]
+pub struct Port(UdpSocket);
+
+impl Port {
+    pub fn reserve() -> Self {
+        CANDIDATES
+            .map(|_| fastrand::u16(CANDIDATES))
+            .find_map(|number| {
+                let claim = UdpSocket::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
+                (is_free(number) && is_free(number + CLUSTER_BUS_OFFSET)).then_some(Self(claim))
+            })
+            .expect("a loopback port is free")
+    }
+
+    pub fn number(&self) -> u16 {
+        self.addr().port()
+    }
+
+    pub fn addr(&self) -> SocketAddr {
+        self.0.local_addr().expect("the socket is bound")
+    }
+}
+
+/// Binds without listening, so that a copy of the socket in a forking child blocks nobody.
+fn is_free(port: u16) -> bool {
+    let socket = TcpSocket::new_v4().expect("a socket opens");
+    socket.set_reuseaddr(true).expect("SO_REUSEADDR is known");
+    socket.bind((Ipv4Addr::LOCALHOST, port).into()).is_ok()
+}

@@ -1,0 +1,73 @@
+//! A private certificate authority.
+
+use std::fs;
+use std::sync::Arc;
+
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
+
+use crate::at_exit::ScratchDir;
+
+/// A new authority, a server certificate for `localhost` and `127.0.0.1`, and a client's.
+#[derive(Debug)]
+pub struct Certificates {
+    pub ca_pem: String,
+    pub client_cert_pem: String,
+    pub client_key_pem: String,
+    dir: ScratchDir,
+}
+
+impl Certificates {
+    pub fn generate() -> Arc<Self> {
+        let mut authority = params("test authority", &[]);
+        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let key = new_key();
+        let ca_pem = authority.self_signed(&key).expect("it signs").pem();
+        let issuer = Issuer::new(authority, key);
+        let issue = |name, hosts| {
+            let key = new_key();
+            let certificate = params(name, hosts).signed_by(&key, &issuer);
+            (certificate.expect("it signs").pem(), key.serialize_pem())
+        };
+        let (server_cert, server_key) = issue("test server", &["localhost", "127.0.0.1"]);
+        let (client_cert_pem, client_key_pem) = issue("test client", &[]);
+
+        let dir = ScratchDir::new();
+        for (name, pem) in [
+            ("ca", &ca_pem),
+            ("cert", &server_cert),
+            ("key", &server_key),
+        ] {
+            fs::write(dir.path().join(name), pem).expect("the directory is writable");
+        }
+        Arc::new(Self {
+            ca_pem,
+            client_cert_pem,
+            client_key_pem,
+            dir,
+        })
+    }
+
+    /// The client's certificate followed by its key.
+    pub fn client_identity_pem(&self) -> String {
+        format!("{}{}", self.client_cert_pem, self.client_key_pem)
+    }
+
+    pub(super) fn server_config(&self, port: u16) -> String {
+        let dir = self.dir.path().display();
+        format!(
+            "port 0\ntls-port {port}\ntls-replication yes\ntls-cluster yes\n\
+             tls-ca-cert-file \"{dir}/ca\"\ntls-cert-file \"{dir}/cert\"\ntls-key-file \"{dir}/key\""
+        )
+    }
+}
+
+fn params(name: &str, hosts: &[&str]) -> CertificateParams {
+    let hosts: Vec<_> = hosts.iter().map(|&host| host.to_owned()).collect();
+    let mut params = CertificateParams::new(hosts).expect("the host names are valid");
+    params.distinguished_name.push(DnType::CommonName, name);
+    params
+}
+
+fn new_key() -> KeyPair {
+    KeyPair::generate().expect("a key is generated")
+}
