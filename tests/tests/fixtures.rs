@@ -82,8 +82,8 @@ fn the_proxy_breaks_pub_sub() {
     assert_eq!(message.get_payload_bytes(), b"delivered");
 
     proxy.refuse_subscribe();
-    let subscribed = redis::cmd("SUBSCRIBE").arg("x").exec(&mut connect(&proxy));
-    assert!(subscribed.is_err());
+    let answer = redis::cmd("SUBSCRIBE").arg("x").exec(&mut connect(&proxy));
+    assert!(answer.is_err());
 }
 
 #[test]

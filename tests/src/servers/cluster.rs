@@ -1,7 +1,5 @@
 //! A Redis Cluster of three shards.
 
-use std::ops::Range;
-
 use super::{Options, Server, host_list};
 use crate::eventually_blocking;
 
@@ -32,7 +30,7 @@ impl Cluster {
         for (index, node) in nodes.iter().enumerate() {
             node.run(("CLUSTER", "SET-CONFIG-EPOCH", index + 1));
             if index < SHARDS {
-                node.run(("CLUSTER", "ADDSLOTS", Vec::from_iter(first_slots(index))));
+                node.run(("CLUSTER", "ADDSLOTS", first_slots(index)));
             }
             for peer in &nodes[..index] {
                 node.run(("CLUSTER", "MEET", "127.0.0.1", peer.port()));
@@ -171,8 +169,8 @@ impl Cluster {
     }
 }
 
-fn first_slots(shard: usize) -> Range<usize> {
-    shard * SLOTS / SHARDS..(shard + 1) * SLOTS / SHARDS
+fn first_slots(shard: usize) -> Vec<usize> {
+    (shard * SLOTS / SHARDS..(shard + 1) * SLOTS / SHARDS).collect()
 }
 
 fn id(node: &Server) -> String {
