@@ -1,0 +1,64 @@
+//! Who the client logs in as.
+
+use std::error::Error;
+use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use redis::Cmd;
+
+use crate::store::StoreError;
+
+/// A user name and a password, for [`ClientBuilder::credentials`](crate::ClientBuilder::credentials).
+#[derive(Clone, PartialEq, Eq)]
+pub struct Credentials {
+    user: Option<String>,
+    password: String,
+}
+
+impl Credentials {
+    /// For an ACL user.
+    pub fn new(user: impl Into<String>, password: impl Into<String>) -> Self {
+        Self {
+            user: Some(user.into()).filter(|user| !user.is_empty()),
+            password: password.into(),
+        }
+    }
+
+    /// For the default user, as set with `requirepass`.
+    pub fn password(password: impl Into<String>) -> Self {
+        Self::new("", password)
+    }
+
+    pub(super) fn auth_command(&self) -> Cmd {
+        let mut command = redis::cmd("AUTH");
+        command.arg(&self.user).arg(&self.password);
+        command
+    }
+}
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Credentials")
+            .field("user", &self.user)
+            .finish_non_exhaustive()
+    }
+}
+
+type Fetched = Result<Credentials, Box<dyn Error + Send + Sync>>;
+
+/// The application's callback.
+#[derive(Clone)]
+pub(crate) struct CredentialSource(pub Arc<dyn Fn() -> BoxFuture<'static, Fetched> + Send + Sync>);
+
+impl CredentialSource {
+    pub(super) async fn fetch(&self) -> Result<Credentials, StoreError> {
+        // A panic must not end the task that follows failovers or listens for wake-ups.
+        let fetched = AssertUnwindSafe(async { (self.0)().await }).catch_unwind();
+        (fetched.await.unwrap_or_else(|_| Err("it panicked".into()))).map_err(|error| {
+            StoreError::transient(format!("the credentials callback failed: {error}"))
+        })
+    }
+}

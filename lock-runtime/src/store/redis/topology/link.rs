@@ -1,0 +1,180 @@
+//! Connections: a [`Link`] carries locks, and a [`Line`] asks a server about itself.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
+
+use redis::aio::{ConnectionLike, MultiplexedConnection};
+use redis::{AsyncConnectionConfig, Cmd, Pipeline, RedisConnectionInfo, RedisError, Value};
+use tokio::sync::SetOnce;
+use tokio::task::JoinSet;
+
+use super::replicas::Waits;
+use super::{Address, Connector, Node, Stream, Topology};
+use crate::store::StoreError;
+
+/// Requests that may await the socket. Beyond it they wait their turn, still in order.
+const QUEUE_LENGTH: usize = 1024;
+
+/// Also returns the future that moves the bytes, which ends when the connection drops.
+async fn multiplex(
+    address: &Address,
+    stream: Stream,
+) -> Result<(MultiplexedConnection, impl Future<Output = ()> + use<>), StoreError> {
+    static NO_HANDSHAKE: LazyLock<RedisConnectionInfo> =
+        LazyLock::new(|| RedisConnectionInfo::default().set_skip_set_lib_name());
+    let config = AsyncConnectionConfig::new()
+        .set_response_timeout(None)
+        .set_pipeline_buffer_size(QUEUE_LENGTH);
+    (MultiplexedConnection::new_with_config(&NO_HANDSHAKE, stream, config).await)
+        .map_err(|error| dropped(address, &error).before_sending())
+}
+
+fn dropped(address: &Address, error: &RedisError) -> StoreError {
+    StoreError::transient(format!("the connection to {address} dropped ({error})")).after_sending()
+}
+
+/// What a link shares with its task.
+#[derive(Default)]
+struct State {
+    opened: SetOnce<Result<MultiplexedConnection, StoreError>>,
+    retired: AtomicBool,
+}
+
+/// A connection to a primary, from the moment it is asked for. It closes when dropped.
+pub(super) struct Link {
+    pub node: Arc<Node>,
+    pub waits: Waits,
+    state: Arc<State>,
+    _task: JoinSet<()>,
+}
+
+impl Link {
+    /// Starts to connect, on the current runtime.
+    pub fn open(topology: &Arc<Topology>, node: &Arc<Node>) -> Arc<Self> {
+        let state = Arc::<State>::default();
+        let mut task = JoinSet::new();
+        task.spawn(drive(
+            Arc::clone(topology),
+            Arc::clone(node),
+            Arc::clone(&state),
+        ));
+        Arc::new(Self {
+            node: Arc::clone(node),
+            waits: Waits::default(),
+            state,
+            _task: task,
+        })
+    }
+
+    /// Keeps new calls off it. Those in flight may still be answered.
+    pub fn retire(&self) {
+        self.state.retired.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.state.retired.load(Ordering::Relaxed) || self.node.is_deposed()
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.state.opened.get().is_some_and(Result::is_ok)
+    }
+
+    pub async fn opened(&self) -> Result<MultiplexedConnection, StoreError> {
+        self.state.opened.wait().await.clone()
+    }
+
+    /// An error from the server is a reply like any other.
+    pub async fn ask(&self, command: &Cmd) -> Result<Value, StoreError> {
+        let reply = self.opened().await?.send_packed_command(command).await;
+        reply.map_err(|error| self.failed(&error))
+    }
+
+    pub async fn ask_all(&self, commands: &Pipeline) -> Result<Vec<Value>, StoreError> {
+        let mut connection = self.opened().await?;
+        let replies = connection.req_packed_commands(commands, 0, commands.len());
+        replies.await.map_err(|error| self.failed(&error))
+    }
+
+    fn failed(&self, error: &RedisError) -> StoreError {
+        self.retire();
+        dropped(&self.node.address, error)
+    }
+}
+
+async fn drive(topology: Arc<Topology>, node: Arc<Node>, state: Arc<State>) {
+    let connect = async {
+        let (stream, info) = topology.greet(&node).await?;
+        topology.take_first_count(&node, info.as_ref()).await?;
+        multiplex(&node.address, stream).await
+    };
+    let connect = node.while_primary(topology.connector.in_time(&node.address, connect));
+    match Box::pin(connect).await {
+        Ok((connection, driver)) => {
+            state.opened.set(Ok(connection)).ok();
+            let ended = node.while_primary(async {
+                driver.await;
+                Ok(())
+            });
+            let was_dropped = ended.await.is_ok();
+            state.retired.store(true, Ordering::Relaxed);
+            if was_dropped {
+                topology.routes.doubt();
+            }
+        }
+        Err(error) => {
+            state.retired.store(true, Ordering::Relaxed);
+            state.opened.set(Err(error.before_sending())).ok();
+        }
+    }
+    topology.routes.look_again();
+}
+
+/// A connection to any kind of server, for one caller, that reopens when it is next used.
+pub(crate) struct Line {
+    pub address: Address,
+    connector: Arc<Connector>,
+    open: Option<(MultiplexedConnection, JoinSet<()>)>,
+}
+
+impl Line {
+    pub fn new(address: Address, connector: &Arc<Connector>) -> Self {
+        Self {
+            address,
+            connector: Arc::clone(connector),
+            open: None,
+        }
+    }
+
+    /// Answers within the timeout. An error from the server is a reply like any other.
+    pub async fn ask<const N: usize>(
+        &mut self,
+        commands: [Cmd; N],
+    ) -> Result<[Value; N], StoreError> {
+        let mut pipeline = Pipeline::with_capacity(N);
+        for command in commands {
+            pipeline.add_command(command);
+        }
+        let address = &self.address;
+        let exchange = async {
+            // Taken, so that a failed or abandoned exchange closes it.
+            let mut open = self.open.take();
+            open.take_if(|(_, task)| task.try_join_next().is_some());
+            let (mut connection, task) = if let Some(open) = open {
+                open
+            } else {
+                let (stream, _) = self.connector.dial(address, &[]).await?;
+                let (connection, driver) = multiplex(address, stream).await?;
+                (connection, JoinSet::from_iter([driver]))
+            };
+            let replies = connection.req_packed_commands(&pipeline, 0, N).await;
+            let mut replies = replies
+                .map_err(|error| dropped(address, &error))?
+                .into_iter();
+            self.open = Some((connection, task));
+            Ok(std::array::from_fn(|_| {
+                replies.next().unwrap_or(Value::Nil)
+            }))
+        };
+        self.connector.in_time(address, exchange).await
+    }
+}

@@ -1,0 +1,59 @@
+//! Redis Cluster's mapping from keys to slots.
+
+use std::sync::LazyLock;
+
+pub(super) const SLOT_COUNT: u16 = 16384;
+
+pub(super) fn slot_of(key: &[u8]) -> u16 {
+    crc16::State::<crc16::XMODEM>::calculate(hash_tag(key).unwrap_or(key)) % SLOT_COUNT
+}
+
+/// What lies between the first `{` and the next `}`, unless that is nothing.
+fn hash_tag(key: &[u8]) -> Option<&[u8]> {
+    let rest = &key[key.iter().position(|&byte| byte == b'{')? + 1..];
+    let tag = &rest[..rest.iter().position(|&byte| byte == b'}')?];
+    (!tag.is_empty()).then_some(tag)
+}
+
+/// The smallest decimal number that hashes to `slot`, in braces. Stored keys contain it, so this
+/// rule is permanent.
+pub(super) fn tag_for(slot: u16) -> &'static str {
+    static TAGS: LazyLock<Vec<String>> = LazyLock::new(|| {
+        let mut tags = vec![String::new(); SLOT_COUNT.into()];
+        let mut missing = SLOT_COUNT;
+        let mut digits = itoa::Buffer::new();
+        let mut number = 0_u32;
+        while missing > 0 {
+            let tag = &mut tags[usize::from(slot_of(digits.format(number).as_bytes()))];
+            if tag.is_empty() {
+                *tag = format!("{{{number}}}");
+                missing -= 1;
+            }
+            number += 1;
+        }
+        tags
+    });
+    &TAGS[usize::from(slot)]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_hash_as_the_cluster_specification_says() {
+        assert_eq!(slot_of(b"123456789"), 0x31C3);
+        assert_eq!(hash_tag(b"{user}.a"), Some(&b"user"[..]));
+        assert_eq!(hash_tag(b"a{{b}}"), Some(&b"{b"[..]));
+        assert_eq!(hash_tag(b"a{}{b}"), None);
+        assert_eq!(hash_tag(b"a}b{"), None);
+    }
+
+    #[test]
+    fn every_slot_has_a_tag_that_never_changes() {
+        for slot in 0..SLOT_COUNT {
+            assert_eq!(slot_of(format!("x{}y", tag_for(slot)).as_bytes()), slot);
+        }
+        assert_eq!(tag_for(0), "{3560}");
+    }
+}
