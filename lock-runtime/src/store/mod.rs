@@ -13,13 +13,17 @@ use futures_util::future::{BoxFuture, Either};
 
 use crate::report::{Finding, LockInfo};
 
-pub(crate) use notices::{Inbox, Notice, Notices};
+pub(crate) use notices::{Alarm, Inbox, Notice, Notices};
 pub(crate) use request::{
     Attempt, Bid, Key, Kind, QUEUE_TTL, Refusal, Release, Renewal, Severity, StoreError, Verdict,
 };
 
+/// How many renewals the watchdog asks for together, which a store should send together.
+pub(crate) const RENEWALS_PER_BATCH: usize = 640;
+
 /// A store's answer: given on the spot, or by a request that is sent when the reply is first
-/// polled, over a connection of the runtime that polls it. It ends within the client's timeout.
+/// polled, over a connection of the runtime that polls it. It ends within the client's timeout,
+/// and may be polled after that runtime has stopped.
 pub(crate) type Reply<T> =
     Either<Ready<Result<T, StoreError>>, BoxFuture<'static, Result<T, StoreError>>>;
 

@@ -17,6 +17,16 @@ pub(crate) enum Notice {
     Passed { attempt: u32, stamp: u64 },
 }
 
+/// Bad news for holders.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Alarm {
+    /// Any held key may have been taken away.
+    Doubt,
+    /// This bid's key was taken away.
+    #[cfg(feature = "testing")]
+    Revoked(u64),
+}
+
 /// The latest notice for one waiting bid.
 #[derive(Default)]
 pub(crate) struct Inbox {
@@ -49,7 +59,7 @@ impl Inbox {
 #[derive(Default)]
 pub(crate) struct Notices {
     inboxes: Mutex<HashMap<u64, Arc<Inbox>>>,
-    on_doubt: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    on_alarm: OnceLock<Box<dyn Fn(Alarm) + Send + Sync>>,
 }
 
 impl Notices {
@@ -80,13 +90,17 @@ impl Notices {
 
     /// Reports that held keys may have been taken away, as when a connection drops.
     pub fn doubt_holds(&self) {
-        if let Some(on_doubt) = self.on_doubt.get() {
-            on_doubt();
+        self.raise(Alarm::Doubt);
+    }
+
+    pub fn raise(&self, alarm: Alarm) {
+        if let Some(react) = self.on_alarm.get() {
+            react(alarm);
         }
     }
 
-    pub fn on_doubt(&self, react: impl Fn() + Send + Sync + 'static) {
-        self.on_doubt.get_or_init(|| Box::new(react));
+    pub fn on_alarm(&self, react: impl Fn(Alarm) + Send + Sync + 'static) {
+        self.on_alarm.get_or_init(|| Box::new(react));
     }
 }
 

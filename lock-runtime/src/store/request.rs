@@ -1,5 +1,6 @@
 //! What is asked of a store, and what it answers.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,6 +22,17 @@ pub(crate) enum Kind {
 impl Kind {
     pub fn is_exclusive(self) -> bool {
         matches!(self, Self::Mutex | Self::Write)
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Mutex => f.write_str("a mutex"),
+            Self::Read => f.write_str("a read lock"),
+            Self::Write => f.write_str("a write lock"),
+            Self::Semaphore(places) => write!(f, "a semaphore of {places}"),
+        }
     }
 }
 
@@ -49,7 +61,9 @@ pub(crate) struct Attempt {
 #[derive(Clone, Debug)]
 pub(crate) enum Verdict {
     /// The stamp is above that of every earlier grant of the key, and below 2^53.
-    Granted { stamp: u64 },
+    Granted {
+        stamp: u64,
+    },
     Refused(Refusal),
     Done,
 }

@@ -11,6 +11,7 @@ use tokio::task::JoinSet;
 
 use super::topology::Topology;
 use crate::store::{Identity, Watch};
+pub(super) use own::read_notice;
 use redisson::Watches;
 
 pub(crate) struct Wakeups {

@@ -127,7 +127,7 @@ fn accepted(reply: &Value) -> Result<(), StoreError> {
 }
 
 /// Reads `<bid> <attempt> <stamp>`. Later releases may add fields.
-fn read_notice(text: &[u8]) -> Option<(u64, Notice)> {
+pub(crate) fn read_notice(text: &[u8]) -> Option<(u64, Notice)> {
     let mut fields = str::from_utf8(text).ok()?.split(' ');
     let bid = fields.next()?.parse().ok()?;
     let attempt = fields.next()?.parse().ok()?;

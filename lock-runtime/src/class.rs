@@ -1,0 +1,30 @@
+//! Everything about a request except its key and its wait.
+
+use std::num::NonZeroU64;
+use std::time::Duration;
+
+use crate::lease::Terms;
+use crate::store::Kind;
+
+/// Requests of one class for one key are interchangeable: they can share a place in the server's
+/// queue, and one can inherit another's lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Class {
+    pub kind: Kind,
+    pub terms: Terms,
+    pub done_for_ms: Option<NonZeroU64>,
+    pub fair: bool,
+    /// The key is one of several, whose tokens must stay equal.
+    pub in_a_set: bool,
+}
+
+impl Class {
+    pub fn done_for(self) -> Option<Duration> {
+        self.done_for_ms.map(|ms| Duration::from_millis(ms.get()))
+    }
+
+    /// Whether a holder may hand the lock to a waiter in this process without telling the server.
+    pub fn hands_off(self) -> bool {
+        self.kind != Kind::Read && self.done_for_ms.is_none() && !self.fair && !self.in_a_set
+    }
+}

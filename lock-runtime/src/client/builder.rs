@@ -1,0 +1,161 @@
+//! A client's settings, and the choice of its store.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Client;
+use crate::clock::Clock;
+use crate::error::LockError;
+use crate::failure::Failure;
+use crate::request::limits::check_duration;
+use crate::store::memory::MemoryServer;
+use crate::store::redis::RedisStore;
+use crate::store::redis::topology::Settings;
+use crate::store::{Identity, Notices, SharedStore, StoreError};
+use crate::table::Table;
+
+const MAX_LABEL_BYTES: usize = 256;
+const MAX_PREFIX_BYTES: usize = 256;
+
+/// The settings of a [`Client`], from [`Client::builder`].
+///
+/// # Examples
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let client = lock_runtime::Client::builder("redis://127.0.0.1:6379")
+///     .prefix("shop:lock:")
+///     .label("checkout-7")
+///     .timeout(Duration::from_millis(500))
+///     .build()?;
+/// # Ok::<(), lock_runtime::LockError>(())
+/// ```
+#[derive(Clone)]
+#[must_use = "a builder does nothing until `build` is called"]
+pub struct ClientBuilder {
+    url: String,
+    prefix: String,
+    label: Option<String>,
+    pub(super) settings: Settings,
+}
+
+impl ClientBuilder {
+    pub(super) fn new(url: &str) -> Self {
+        Self {
+            url: url.to_owned(),
+            prefix: "lock:".to_owned(),
+            label: None,
+            settings: Settings::default(),
+        }
+    }
+
+    /// Goes before each lock's name to make its Redis key. The default, `lock:`, keeps the lock
+    /// `order:42` away from the application's own `order:42`. At most 256 bytes.
+    ///
+    /// Processes exclude each other only if prefix and name make the same key.
+    pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.prefix = prefix.into();
+        self
+    }
+
+    /// How others see this client's holds, in [`LockError::Busy`] and [`Client::inspect`]. The
+    /// default is `host:pid`. At most 256 bytes.
+    pub fn label(mut self, label: impl Into<String>) -> Self {
+        self.label = Some(label.into());
+        self
+    }
+
+    /// The bound on one command, connecting included. The default is 2 seconds.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.settings.timeout = timeout;
+        self
+    }
+
+    /// How many replicas must confirm a grant or a renewal before it counts. The default is all
+    /// that are connected. With 0, locking is faster, and a failover can let a second holder in.
+    pub fn replicas(mut self, count: u32) -> Self {
+        self.settings.replicas = Some(count);
+        self
+    }
+
+    /// Makes the client. It does no I/O and needs no runtime.
+    ///
+    /// # Errors
+    ///
+    /// [`LockError::Invalid`] for a bad URL or setting.
+    pub fn build(self) -> Result<Client, LockError> {
+        let timeout = self.settings.timeout;
+        check_duration("timeout", timeout).map_err(LockError::invalid)?;
+        let label = self.label.clone().unwrap_or_else(default_label);
+        check_length("label", &label, MAX_LABEL_BYTES)?;
+        check_length("prefix", &self.prefix, MAX_PREFIX_BYTES)?;
+
+        let identity = new_identity(label)?;
+        let clock = Clock::system();
+        let store = self.open_store(&self.url, &identity, &clock);
+        let store = store.map_err(|error| Failure::from(error).about([]))?;
+        Ok(Client::from_table(Table::new(
+            store, identity, clock, timeout,
+        )))
+    }
+
+    fn open_store(
+        &self,
+        url: &str,
+        identity: &Arc<Identity>,
+        clock: &Clock,
+    ) -> Result<SharedStore, StoreError> {
+        match url.trim().split_once("://") {
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("memory") => {
+                if !matches!(rest, "" | "/") {
+                    return Err(StoreError::invalid(
+                        "`memory://` takes no name or address, as it is private to one client; \
+                         to share it, clone the client",
+                    ));
+                }
+                Ok(MemoryServer::new(clock.clone()).connect(identity))
+            }
+            _ => {
+                let store = RedisStore::open(url, &self.prefix, self.settings.clone(), identity)?;
+                Ok(Arc::new(store))
+            }
+        }
+    }
+}
+
+fn check_length(name: &str, text: &str, most: usize) -> Result<(), LockError> {
+    match text.len() {
+        bytes if bytes > most => Err(LockError::invalid(format!(
+            "a {name} has at most {most} bytes, not {bytes}"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn default_label() -> String {
+    let host = gethostname::gethostname();
+    format!("{}:{}", host.display(), std::process::id())
+}
+
+pub(crate) fn new_identity(label: String) -> Result<Arc<Identity>, LockError> {
+    let id = getrandom::u64()
+        .map_err(|error| LockError::invalid(format!("no randomness for a client id: {error}")))?;
+    Ok(Arc::new(Identity {
+        id,
+        label,
+        notices: Notices::default(),
+    }))
+}
+
+/// Leaves out the URL, which may hold a password.
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder")
+            .field("prefix", &self.prefix)
+            .field("label", &self.label)
+            .field("settings", &self.settings)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,191 @@
+//! Why a lock could not be taken, or did not last.
+
+use std::fmt;
+
+/// A failure to take or keep a lock. Its text names the key, the cause and the fix.
+///
+/// Only after [`Lost`](Self::Lost) has any of the locked body run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LockError {
+    /// The wait is over, and the last attempt saw another holder.
+    #[non_exhaustive]
+    Busy {
+        /// The keys of the request.
+        keys: Vec<String>,
+        /// The label of a holder, or its id if it has none.
+        holder: Option<String>,
+    },
+    /// The request has `done_for`, and someone has done the work.
+    #[non_exhaustive]
+    Done {
+        /// The key of the request.
+        keys: Vec<String>,
+    },
+    /// The server could not be reached or refused, or the client has shut down.
+    #[non_exhaustive]
+    Unavailable {
+        /// The keys of the request.
+        keys: Vec<String>,
+        /// What went wrong, and the fix.
+        cause: String,
+        /// False if the refusal lasts until someone changes a setting.
+        retryable: bool,
+    },
+    /// A bad URL, key or option, or a request that could never be granted.
+    #[non_exhaustive]
+    Invalid {
+        /// The keys of the request, if there was one.
+        keys: Vec<String>,
+        /// What is wrong, and the fix.
+        reason: String,
+    },
+    /// There is no global client: [`init`](crate::init) has not been called.
+    NotInitialized,
+    /// The lock ended before the body did, so another holder may have run beside it.
+    #[non_exhaustive]
+    Lost {
+        /// The keys of the request.
+        keys: Vec<String>,
+        /// Whether the body ran to its end. If not, it ran in part.
+        completed: bool,
+        /// How the lock ended.
+        reason: LostReason,
+    },
+}
+
+/// How a lock was lost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LostReason {
+    /// The lease ran out: it was fixed, or no renewal was confirmed in time.
+    Expired,
+    /// The server no longer has the hold: it was forced, evicted, or lost in a restart or failover.
+    TakenAway,
+    /// The lock had been held for `max_hold`.
+    MaxHold,
+    /// The client shut down, and the grace period ended.
+    Shutdown,
+}
+
+impl LockError {
+    /// The keys of the request that failed, without the client's prefix.
+    #[must_use]
+    pub fn keys(&self) -> &[String] {
+        match self {
+            Self::Busy { keys, .. }
+            | Self::Done { keys }
+            | Self::Unavailable { keys, .. }
+            | Self::Invalid { keys, .. }
+            | Self::Lost { keys, .. } => keys,
+            Self::NotInitialized => &[],
+        }
+    }
+
+    /// Whether the same call may succeed later, and is safe to make because no body ran.
+    #[must_use]
+    pub fn is_retryable(&self) -> bool {
+        match self {
+            Self::Busy { .. } => true,
+            Self::Unavailable { retryable, .. } => *retryable,
+            _ => false,
+        }
+    }
+
+    pub(crate) fn lost(
+        keys: impl IntoIterator<Item: ToString>,
+        completed: bool,
+        reason: LostReason,
+    ) -> Self {
+        Self::Lost {
+            keys: keys.into_iter().map(|key| key.to_string()).collect(),
+            completed,
+            reason,
+        }
+    }
+
+    /// For a mistake that concerns no key.
+    pub(crate) fn invalid(reason: impl Into<String>) -> Self {
+        Self::Invalid {
+            keys: Vec::new(),
+            reason: reason.into(),
+        }
+    }
+}
+
+impl std::error::Error for LockError {}
+
+impl fmt::Display for LockError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lock = Subject(self.keys());
+        match self {
+            Self::Busy { holder, .. } => {
+                write!(f, "{lock} is busy")?;
+                if let Some(holder) = holder {
+                    write!(f, ", held by {holder:?}")?;
+                }
+                f.write_str("; try again, or raise `wait`")
+            }
+            Self::Done { .. } => write!(
+                f,
+                "the work under {lock} is already done; `clear_done` lets it run again"
+            ),
+            Self::Unavailable { cause, .. } => write!(f, "{lock} is unavailable: {cause}"),
+            Self::Invalid { keys, reason } if keys.is_empty() => f.write_str(reason),
+            Self::Invalid { reason, .. } => write!(f, "{lock} is invalid: {reason}"),
+            Self::NotInitialized => f.write_str(
+                "there is no global lock client; call `lock_runtime::init(url)` at start-up",
+            ),
+            Self::Lost {
+                completed, reason, ..
+            } => {
+                let body = if *completed {
+                    "ran to its end"
+                } else {
+                    "was stopped"
+                };
+                write!(f, "{lock} was lost and its body {body}: {reason}")
+            }
+        }
+    }
+}
+
+impl fmt::Display for LostReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Expired => {
+                "the lease ran out; use `lease = auto` or a longer lease, and check the server's health"
+            }
+            Self::TakenAway => {
+                "the key was taken away; look for a forced release, eviction, restart or failover"
+            }
+            Self::MaxHold => "it was held for `max_hold`; shorten the work or raise the limit",
+            Self::Shutdown => "the client shut down; give `shutdown` a longer grace period",
+        })
+    }
+}
+
+/// Names a request's keys in a message: quoted, so that they cannot forge a log line, and short.
+struct Subject<'a>(&'a [String]);
+
+impl fmt::Display for Subject<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const KEYS_SHOWN: usize = 4;
+        const CHARS_SHOWN: usize = 200;
+
+        if self.0.is_empty() {
+            return f.write_str("the lock server");
+        }
+        for (index, key) in self.0.iter().take(KEYS_SHOWN).enumerate() {
+            f.write_str(if index == 0 { "lock " } else { ", " })?;
+            match key.char_indices().nth(CHARS_SHOWN) {
+                Some((cut, _)) => write!(f, "{:?}...", &key[..cut])?,
+                None => write!(f, "{key:?}")?,
+            }
+        }
+        match self.0.len().saturating_sub(KEYS_SHOWN) {
+            0 => Ok(()),
+            more => write!(f, " and {more} more"),
+        }
+    }
+}

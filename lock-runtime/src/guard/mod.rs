@@ -1,0 +1,210 @@
+//! The proof that a lock is held.
+
+mod tenure;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+
+use crate::ambient::{self, Entered, Frame};
+use crate::blocking::block_on;
+use crate::body::{Body, OnLost, Ran};
+use crate::error::LockError;
+use crate::table::Grant;
+pub(crate) use tenure::{Claim, Outer, Tenure};
+
+/// A held lock. The watchdog renews it until the guard is released or dropped.
+///
+/// Holding a guard does not stop code when the lock is lost: [`run`](Self::run) does.
+///
+/// Dropping a guard releases the lock in the background. That never blocks or panics, and needs no
+/// runtime. A process that exits straight afterwards should use [`release`](Self::release) or
+/// [`Client::shutdown`](crate::Client::shutdown), or the key stays until its lease ends.
+///
+/// A panic releases the lock like any other exit. There is no poisoning.
+///
+/// # Examples
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), lock_runtime::LockError> {
+/// let client = lock_runtime::Client::open("memory://")?;
+/// let guard = client.lock("order:42").acquire().await?;
+/// let total = guard.run(async { 2 + 2 }).await?;
+/// guard.release().await?;
+/// # assert_eq!(total, 4); Ok(()) }
+/// ```
+#[must_use = "the lock is released when its guard is dropped"]
+#[clippy::has_significant_drop]
+pub struct LockGuard {
+    tenure: Arc<Tenure>,
+}
+
+impl LockGuard {
+    pub(crate) fn new(tenure: Tenure) -> Self {
+        Self {
+            tenure: Arc::new(tenure),
+        }
+    }
+
+    /// The fencing token: positive, and larger than that of every earlier exclusive holder of the
+    /// key. Store it with each write, and refuse a write whose token is below the stored one.
+    ///
+    /// A nested request that adds keys to this guard's raises the token of both, so read it at
+    /// each write.
+    #[must_use]
+    pub fn token(&self) -> i64 {
+        self.tenure.token()
+    }
+
+    /// For how long the lease is certain if it is never renewed again. Zero once the lock is lost.
+    #[must_use]
+    pub fn remaining(&self) -> Duration {
+        self.tenure.remaining().unwrap_or_default()
+    }
+
+    /// Whether the lock has ended. Once true, this stays true.
+    #[must_use]
+    pub fn is_lost(&self) -> bool {
+        self.tenure.remaining().is_err()
+    }
+
+    /// Completes when the lock is lost.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe: dropping this future changes nothing.
+    pub async fn lost(&self) {
+        self.tenure.lost().await;
+    }
+
+    /// Runs a future as the lock's body. It is never polled after the lock is lost, and calls
+    /// inside it for the same key re-enter.
+    ///
+    /// # Errors
+    ///
+    /// [`LockError::Lost`] if the lock ends before the future does.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping this future drops the body. The guard keeps the lock.
+    pub fn run<F: Future>(&self, body: F) -> impl Future<Output = Result<F::Output, LockError>> {
+        self.run_body(body, OnLost::Cancel).map(|ran| match ran {
+            Ran::InTime(value) => Ok(value),
+            Ran::Late(_, lost) | Ran::Cancelled(lost) => Err(lost),
+        })
+    }
+
+    /// Runs a closure as the lock's body. Calls inside it for the same key re-enter. It cannot be
+    /// stopped, so a long one should check [`is_lost`](Self::is_lost).
+    ///
+    /// # Errors
+    ///
+    /// [`LockError::Lost`] if the lock has ended when the closure would start, or when it returns.
+    pub fn run_blocking<T>(&self, body: impl FnOnce() -> T) -> Result<T, LockError> {
+        self.loss(false).map_or(Ok(()), Err)?;
+        let _entered = self.enter();
+        let value = body();
+        self.loss(true).map_or(Ok(value), Err)
+    }
+
+    /// Releases the lock, and waits until the server confirms that or the lock has passed to a
+    /// waiter in this process. If the server does not answer within the client's timeout or what
+    /// is left of the lease, this returns `Ok` and the release is retried in the background.
+    ///
+    /// A key that a nested guard has re-entered is released when that guard is gone too.
+    ///
+    /// # Errors
+    ///
+    /// [`LockError::Lost`] if the lock had ended before this call.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe: the release goes on in the background.
+    pub async fn release(self) -> Result<(), LockError> {
+        self.close_reporting_loss(false).await
+    }
+
+    /// [`release`](Self::release) for sync code. It may be called on any thread.
+    ///
+    /// # Errors
+    ///
+    /// As for [`release`](Self::release).
+    pub fn release_blocking(self) -> Result<(), LockError> {
+        block_on(self.release())
+    }
+
+    /// Releases the lock and records that its work is done, so that requests with
+    /// [`done_for`](crate::LockRequest::done_for) get [`LockError::Done`]. For a request without
+    /// `done_for`, or one that re-entered, this is [`release`](Self::release).
+    ///
+    /// # Errors
+    ///
+    /// [`LockError::Lost`] if the lock had ended before this call. The work still counts as done.
+    ///
+    /// # Cancel safety
+    ///
+    /// Cancel safe once polled: the record is then written in the background.
+    pub async fn complete(self) -> Result<(), LockError> {
+        self.close_reporting_loss(true).await
+    }
+
+    /// [`complete`](Self::complete) for sync code. It may be called on any thread.
+    ///
+    /// # Errors
+    ///
+    /// As for [`complete`](Self::complete).
+    pub fn complete_blocking(self) -> Result<(), LockError> {
+        block_on(self.complete())
+    }
+
+    async fn close_reporting_loss(self, done: bool) -> Result<(), LockError> {
+        let loss = self.loss(true);
+        let closed = self.close(done).await;
+        loss.map_or(closed, Err)
+    }
+
+    pub(crate) fn run_body<F: Future>(&self, body: F, on_lost: OnLost) -> Body<'_, F> {
+        Body::new(self, body, on_lost)
+    }
+
+    /// Lets nested calls on this thread re-enter.
+    pub(crate) fn enter(&self) -> Entered {
+        for grant in self.tenure.grants() {
+            grant.hold().state().tenant.keeper = None;
+        }
+        ambient::enter(Frame::Body(Arc::clone(&self.tenure)))
+    }
+
+    pub(crate) fn loss(&self, completed: bool) -> Option<LockError> {
+        let reason = self.tenure.remaining().err()?;
+        Some(LockError::lost(self.tenure.keys(), completed, reason))
+    }
+
+    /// The confirmed release. Fails only if the server's first answer shows that a hold was taken
+    /// away while its lease still ran.
+    pub(crate) async fn close(self, done: bool) -> Result<(), LockError> {
+        if done {
+            self.tenure.grants().for_each(Grant::mark_done);
+        }
+        let Some(tenure) = Arc::into_inner(self.tenure) else {
+            return Ok(());
+        };
+        let keys: Vec<_> = tenure.keys().cloned().collect();
+        let releasing = tenure.into_grants().into_iter().map(Grant::release);
+        let outcome: Result<(), _> = join_all(releasing).await.into_iter().collect();
+        outcome.map_err(|reason| LockError::lost(&keys, true, reason))
+    }
+}
+
+impl fmt::Debug for LockGuard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LockGuard")
+            .field("keys", &self.tenure.keys().collect::<Vec<_>>())
+            .field("token", &self.token())
+            .field("remaining", &self.remaining())
+            .finish()
+    }
+}

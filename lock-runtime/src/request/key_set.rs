@@ -1,0 +1,169 @@
+//! Takes several keys as one lock: all or none, under one token and one lease.
+//!
+//! A request waits for a key only while it holds none that sorts after it, so two requests cannot
+//! wait for each other.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{join_all, try_join, try_join_all};
+
+use crate::clock::Moment;
+use crate::deadline::Deadline;
+use crate::failure::Failure;
+use crate::guard::{Claim, Tenure};
+use crate::lease::{Assurance, Terms};
+use crate::store::{Key, Renewal, StoreError};
+use crate::table::{Grant, Table, Want};
+use crate::watchdog::Hold;
+
+/// How long to pause before starting over when a complete set could not be confirmed.
+const RETRY_DELAY: Duration = Duration::from_millis(20);
+
+/// `wants` are sorted by key. `reentered` are the request's other keys.
+pub(super) async fn acquire(
+    table: &Arc<Table>,
+    reentered: Vec<Claim>,
+    mut wants: Vec<Want>,
+    holding: Vec<Key>,
+    deadline: Deadline,
+) -> Result<Tenure, Failure> {
+    let terms = wants.first().map(|want| want.class.terms);
+    for want in &mut wants {
+        want.class.in_a_set = true;
+        want.class.terms = want.class.terms.while_gathering();
+    }
+    let set = KeySet {
+        table,
+        inherited: Claim::lineage(&reentered),
+        wants,
+        holding,
+        deadline,
+    };
+    loop {
+        let mut grants = Vec::new();
+        let outcome = match set.gather(&mut grants).await {
+            Ok(()) => set.unite(&grants, terms).await,
+            Err(failure) => Err(failure),
+        };
+        let Err(failure) = outcome else {
+            let owned = grants.into_iter().map(Claim::owning);
+            return Ok(Tenure::new(owned.chain(reentered).collect()));
+        };
+        set.give_back(grants).await;
+        if !failure.may_pass() || deadline.has_passed() {
+            return Err(failure);
+        }
+        deadline.min(Deadline::after(RETRY_DELAY)).passed().await;
+    }
+}
+
+struct KeySet<'a> {
+    table: &'a Arc<Table>,
+    /// The holds whose token the re-entered keys share.
+    inherited: Vec<Arc<Hold>>,
+    wants: Vec<Want>,
+    holding: Vec<Key>,
+    deadline: Deadline,
+}
+
+impl KeySet<'_> {
+    /// Tries all keys at once. From the first that is refused, it waits for them one by one.
+    async fn gather(&self, grants: &mut Vec<Grant>) -> Result<(), Failure> {
+        let now = self.deadline.min(Deadline::after(Duration::ZERO));
+        let tries = self.wants.iter().map(|want| async move {
+            let once = Want {
+                deadline: now,
+                ..want.clone()
+            };
+            self.table.acquire(&once, Vec::new()).await
+        });
+        let tries = join_all(tries).await;
+        let in_order = tries.iter().take_while(|tried| tried.is_ok()).count();
+        let failures = tries.iter().filter_map(|tried| tried.as_ref().err());
+        let gravest = failures.min_by_key(|failure| failure.may_pass()).cloned();
+        grants.extend(tries.into_iter().flatten());
+        match gravest {
+            Some(failure) if !failure.may_pass() || self.deadline.has_passed() => Err(failure),
+            _ => {
+                grants.truncate(in_order);
+                for want in &self.wants[in_order..] {
+                    grants.push(self.table.acquire(want, self.holding.clone()).await?);
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// Gives every hold the highest token among them, and starts the requested lease.
+    async fn unite(&self, grants: &[Grant], terms: Option<Terms>) -> Result<(), Failure> {
+        let owned = || grants.iter().map(Grant::hold);
+        let all = || owned().chain(&self.inherited);
+        let token_of = |hold: &Arc<Hold>| hold.state().token;
+        let Some(token) = all().map(token_of).max() else {
+            return Ok(());
+        };
+        // Each key's next holder must get a token above this one, whichever server it is on.
+        let behind = all().filter(|hold| token_of(hold).stamp() < token.stamp());
+        let raises = behind.map(|hold| {
+            self.table
+                .store
+                .raise_stamp(hold.key.clone(), token.stamp())
+        });
+        let restarts = terms.into_iter().filter(|terms| !terms.is_open_ended());
+        let restarts =
+            restarts.flat_map(|terms| owned().map(move |hold| self.restart(hold, terms)));
+        let confirmed = pin!(try_join(try_join_all(raises), try_join_all(restarts)));
+        let unanswered = || Err(StoreError::unanswered(self.table.timeout));
+        self.cutoff()
+            .bound(confirmed)
+            .await
+            .unwrap_or_else(unanswered)?;
+
+        for hold in &self.inherited {
+            hold.remaining(&self.table.clock).map_err(Failure::Lost)?;
+        }
+        if owned().any(|hold| hold.remaining(&self.table.clock).is_err()) {
+            return Err(Failure::granted_too_late());
+        }
+        for hold in all() {
+            let mut state = hold.state();
+            state.token = state.token.max(token);
+            // A hand-off would count on from this token for one key alone.
+            state.turn_ends = Moment::START;
+        }
+        Ok(())
+    }
+
+    /// The time spent waiting for other keys must not come out of a fixed lease or `max_hold`.
+    async fn restart(&self, hold: &Arc<Hold>, terms: Terms) -> Result<(), StoreError> {
+        let Table { store, clock, .. } = &**self.table;
+        let asked = Assurance {
+            sent: clock.now(),
+            ttl: terms.first_ttl(),
+        };
+        let renewal = Renewal {
+            bid: hold.bid(),
+            ttl: asked.ttl,
+            patience: self.table.timeout,
+        };
+        if !store.renew(renewal).await? {
+            return Err(StoreError::transient(
+                "one key was taken away while the request waited for the others; try again",
+            ));
+        }
+        hold.restart(terms, asked, clock);
+        self.table.watchdog.watch(hold, asked.renewal_due());
+        Ok(())
+    }
+
+    async fn give_back(&self, grants: Vec<Grant>) {
+        let released = join_all(grants.into_iter().map(Grant::release));
+        self.cutoff().bound(pin!(released)).await;
+    }
+
+    fn cutoff(&self) -> Deadline {
+        self.deadline.plus(self.table.timeout)
+    }
+}

@@ -1,0 +1,151 @@
+-- A lock's holders: a hash with a field for each, as Redisson keeps them.
+--
+-- A kind is 'mutex', 'write', 'read' or 'semaphore:<places>'. The hash's field `mode` is its
+-- holders' kind; a mutex has none. Where holders share a lock, a sorted set has each one's lease.
+
+-- Readers whom Redisson would evict, because they cannot write the keys that it looks for.
+local PRIVATE_READ = 'read:private'
+
+local function is_shared(kind)
+  return kind ~= 'mutex' and kind ~= 'write'
+end
+
+-- A key of another type has no holders. Any other error says nothing about them.
+local function rethrow_unless_wrong_type(answer)
+  if type(answer) == 'table' and not string.find(answer.err, 'WRONGTYPE', 1, true) then
+    error(answer)
+  end
+end
+
+-- Redisson's way to put a derived name in the slot of `key`.
+local function tagged(key)
+  return string.find(key, '{', 1, true) and key or '{' .. key .. '}'
+end
+
+local function reader_key(key, field, hold)
+  return tagged(key) .. ':' .. field .. ':rwlock_timeout:' .. hold
+end
+
+local function reader_mode(key)
+  local stays_in_slot = not is_cluster or not string.find(key, '[{}]') or string.find(key, '^[^{]*{[^}]+}')
+  return stays_in_slot and try('EXISTS', reader_key(key, '', 1)) == 0 and 'read' or PRIVATE_READ
+end
+
+local function extend(key, field, mode, ttl)
+  if not is_shared(mode) then
+    call('PEXPIRE', key, ttl)
+    return
+  end
+  local leases = own .. 'leases:' .. key
+  keep_at_least(key, ttl)
+  call('ZADD', leases, 'GT', digits(now() + ttl), field)
+  keep_at_least(leases, ttl)
+  if mode == 'read' then
+    call('SET', reader_key(key, field, 1), '1', 'PX', ttl)
+  end
+end
+
+-- `mode` is the lock's present one, or nil if it is free.
+local function enter(key, field, kind, mode, ttl)
+  if kind == 'mutex' then
+    call('HSET', key, field, '1')
+  else
+    if not mode and is_shared(kind) then
+      call('DEL', own .. 'leases:' .. key)
+    end
+    mode = mode or kind == 'read' and reader_mode(key) or kind
+    call('HSET', key, 'mode', mode, field, '1')
+  end
+  extend(key, field, mode or kind, ttl)
+end
+
+local function has_room(key, kind, mode)
+  if not mode then
+    return true
+  elseif kind == 'read' then
+    return mode == PRIVATE_READ or mode == 'read' and reader_mode(key) == 'read'
+  end
+  return kind == mode and is_shared(kind) and call('HLEN', key) <= tonumber(string.match(kind, '%d+'))
+end
+
+-- Shortens a read lock's TTL to its longest reader's, and frees it if all are dead. Redisson's
+-- readers have no other lease. With many readers this is left to the lock's own TTL.
+local function trim_readers(key)
+  local entries, longest = call('HGETALL', key), 0
+  for i = 1, #entries, 2 do
+    for hold = 1, math.min(tonumber(entries[i + 1]) or 0, 64) do
+      local left = try('PTTL', reader_key(key, entries[i], hold))
+      if type(left) ~= 'number' or hold == 64 then
+        return
+      end
+      longest = math.max(longest, left + 1)
+    end
+  end
+  call('PEXPIRE', key, digits(longest))
+end
+
+-- Removes the dead holders of a shared lock, and returns whether that leaves it free.
+local function sweep(key, mode)
+  local leases = own .. 'leases:' .. key
+  local dead = call('ZRANGEBYSCORE', leases, '-inf', '(' .. digits(now()), 'LIMIT', '0', '128')
+  if #dead > 0 then
+    call('HDEL', key, unpack(dead))
+    call('ZREM', leases, unpack(dead))
+  end
+  local holders = call('HLEN', key) - 1
+  if holders < 1 then
+    call('DEL', key, leases)
+    return true
+  elseif mode == 'read' and holders <= 4 then
+    trim_readers(key)
+    return call('EXISTS', key) == 0
+  end
+  return false
+end
+
+-- Returns whether the field was a holder, and whether its going freed the lock.
+local function leave(key, field, kind)
+  local removed = try('HDEL', key, field)
+  if removed ~= 1 then
+    rethrow_unless_wrong_type(removed)
+    return false, false
+  elseif kind == 'mutex' then
+    return true, true
+  end
+  local mode = call('HGET', key, 'mode')
+  if is_shared(kind) then
+    call('ZREM', own .. 'leases:' .. key, field)
+    if mode == 'read' then
+      try('DEL', reader_key(key, field, 1))
+    end
+  end
+  return true, sweep(key, mode)
+end
+
+local NOT_A_LOCK = 'not a lock'
+
+-- Returns the lock's mode and one of its holders, nil if it is free, or NOT_A_LOCK.
+local function look(key)
+  local ttl = call('PTTL', key)
+  if ttl == -2 then
+    return nil
+  elseif ttl == -1 or call('TYPE', key).ok ~= 'hash' then
+    return NOT_A_LOCK
+  end
+  local sample, holder = call('HRANDFIELD', key, '8', 'WITHVALUES'), nil
+  for i = 1, #sample, 2 do
+    if string.find(sample[i], ':', 1, true) and string.find(sample[i + 1], '^[1-9]%d*$') then
+      holder = sample[i]
+    elseif sample[i] ~= 'mode' then
+      return NOT_A_LOCK
+    end
+  end
+  local mode = #sample > 2 and call('HGET', key, 'mode') or 'mutex'
+  local is_known = mode == 'mutex' or mode == 'write' or mode == 'read' or mode == PRIVATE_READ
+  if not holder or not (is_known or string.find(mode, '^semaphore:%d+$')) then
+    return NOT_A_LOCK
+  elseif is_shared(mode) and sweep(key, mode) then
+    return nil
+  end
+  return mode, holder
+end

@@ -1,0 +1,69 @@
+-- A lock's waiters: a sorted set in order of arrival, and a hash that has, for each of them,
+-- '<when its place lapses> <kind> <ttl> <attempt>'. While that hash is absent, nobody waits.
+
+local QUEUE_TTL = 1000
+
+-- The client that sent this script, if its notices can go back in the reply.
+local sender
+
+-- Bounds a script's work when many waiters are dead or can enter at once.
+local spare_steps = 128
+
+local function enqueue(key, field, request)
+  local queue, waiters = own .. 'queue:' .. key, own .. 'waiters:' .. key
+  local entry = digits(now() + QUEUE_TTL) .. ' ' .. request.kind .. ' ' .. request.ttl .. ' ' .. request.attempt
+  call('HSET', waiters, field, entry)
+  keep_at_least(waiters, digits(QUEUE_TTL))
+  call('ZADD', queue, 'NX', call('HINCRBY', waiters, 'arrivals', '1'), field)
+  call('PEXPIRE', queue, digits(QUEUE_TTL))
+end
+
+-- Returns whether the field was waiting.
+local function dequeue(key, field)
+  return call('ZREM', own .. 'queue:' .. key, field) == 1 and call('HDEL', own .. 'waiters:' .. key, field)
+end
+
+local function front(key)
+  return call('ZRANGE', own .. 'queue:' .. key, '0', '0')[1]
+end
+
+-- A stamp of 0 only tells the waiter to try again.
+local function notify(field, attempt, granted_stamp)
+  local client, bid = string.match(field, '^(%x+):(%d+)')
+  local message = bid .. ' ' .. attempt .. ' ' .. granted_stamp
+  if client == sender then
+    report(0, { 'notice', message })
+  else
+    try('PUBLISH', string.match(own, '^[^\255]*\255') .. client, message)
+  end
+end
+
+-- Grants the lock to waiters from the front of the queue while there is room, stopping short of
+-- `asker`. Returns whether nobody is left ahead of it.
+--
+-- Such a grant lapses with the waiter's place, so a dead waiter holds nobody up for longer.
+local function pass_on(key, asker)
+  while true do
+    local field = front(key)
+    if not field or field == asker then
+      return true
+    end
+    local entry = call('HGET', own .. 'waiters:' .. key, field) or '0'
+    local lapses, kind, ttl, attempt = string.match(entry, '^(%d+) ?(%S*) ?(%d*) ?(%d*)')
+    local left = lapses - now()
+    if left > 0 then
+      local mode = look(key)
+      if not has_room(key, kind, mode) then
+        return false
+      end
+      local granted_stamp = stamp()
+      enter(key, field, kind, mode, digits(math.min(left, tonumber(ttl))))
+      notify(field, attempt, granted_stamp)
+    end
+    dequeue(key, field)
+    if left > 0 and not is_shared(kind) or spare_steps <= 0 then
+      return false
+    end
+    spare_steps = spare_steps - 1
+  end
+end

@@ -1,0 +1,58 @@
+-- Redisson's waiters are in no queue. They listen on a channel, and try again at each message.
+-- They would seldom find the lock free, so now and then our waiters stand back for them.
+
+local STAND_BACK_FOR, STAND_BACK_EVERY = 25, 100
+
+local function listeners(channel)
+  local classic = try('PUBSUB', 'NUMSUB', channel)[2] or 0
+  return classic + (is_cluster and try('PUBSUB', 'SHARDNUMSUB', channel)[2] or 0)
+end
+
+local function wake(channel, message, is_free)
+  if is_free then
+    -- A user without channel rights is refused, and must still be able to release.
+    local reached = try('PUBLISH', channel, message)
+    if is_cluster then
+      try('SPUBLISH', channel, message)
+    elseif reached == 0 then
+      return false
+    end
+  end
+  return listeners(channel) > 0
+end
+
+-- Wakes Redisson's waiters if the lock is now free, and returns whether there seem to be any.
+local function announce(key, kind, is_free)
+  local name = tagged(key)
+  local is_awaited = is_free and wake('redisson_lock__channel:' .. name, '0', true)
+  if kind ~= 'mutex' then
+    is_awaited = wake('redisson_rwlock:' .. name, kind == 'read' and '0' or '1', is_free) or is_awaited
+  end
+  return is_awaited
+end
+
+local function since_standing_back(key)
+  local began = call('HGET', own .. 'waiters:' .. key, 'stood back')
+  return began and math.abs(now() - began) or math.huge
+end
+
+local function is_standing_back(key)
+  return since_standing_back(key) < STAND_BACK_FOR
+end
+
+-- What follows a holder's leaving: the lock goes to Redisson's waiters or to ours.
+local function offer(key, is_awaited_by_redisson, has_waiters)
+  if is_awaited_by_redisson and since_standing_back(key) >= STAND_BACK_EVERY then
+    local waiters = own .. 'waiters:' .. key
+    call('HSET', waiters, 'stood back', digits(now()))
+    keep_at_least(waiters, digits(STAND_BACK_EVERY))
+  end
+  if not has_waiters then
+    return
+  elseif not is_standing_back(key) then
+    pass_on(key)
+  elseif front(key) then
+    -- Someone must be awake to take the lock if Redisson does not.
+    notify(front(key), 0, 0)
+  end
+end

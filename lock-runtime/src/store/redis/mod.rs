@@ -1,0 +1,161 @@
+//! Locks on Redis or Valkey.
+//!
+//! An operation goes down a [`lane`] into a [`batch`], which one of the [`scripts`] performs on the
+//! server that the [`topology`] finds. Waiters hear of changes through the [`wakeups`].
+
+mod admin;
+mod batch;
+mod lane;
+mod names;
+mod scripts;
+mod session;
+pub(crate) mod topology;
+mod wakeups;
+
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+
+use super::{
+    Attempt, Bid, Identity, Key, Release, Renewal, Reply, Store, StoreError, Verdict, Watch,
+    requested,
+};
+use crate::background;
+use crate::report::{Finding, LockInfo};
+use batch::{Operation, Responder};
+use lane::Lanes;
+use names::Names;
+use session::Session;
+use topology::{Settings, Topology};
+use wakeups::Wakeups;
+
+/// What all of a store's connections share.
+struct Server {
+    topology: Arc<Topology>,
+    identity: Arc<Identity>,
+    names: Names,
+}
+
+pub(crate) struct RedisStore {
+    server: Arc<Server>,
+    lanes: Arc<Lanes>,
+    /// Used on the background thread only.
+    admin: Session,
+    wakeups: Wakeups,
+}
+
+impl RedisStore {
+    pub fn open(
+        url: &str,
+        prefix: &str,
+        settings: Settings,
+        identity: &Arc<Identity>,
+    ) -> Result<Self, StoreError> {
+        let topology = Topology::open(url, settings, Arc::clone(identity))?;
+        let names = Names::new(prefix, identity, &topology)?;
+        let wakeups = Wakeups::new(
+            Arc::clone(&topology),
+            Arc::clone(identity),
+            names.own_channel(),
+        );
+        let server = Arc::new(Server {
+            topology,
+            identity: Arc::clone(identity),
+            names,
+        });
+        Ok(Self {
+            lanes: Arc::new(Lanes::new(&server)),
+            admin: Session::new(&server),
+            server,
+            wakeups,
+        })
+    }
+
+    fn batched<T: Send + 'static>(
+        &self,
+        operation: impl FnOnce(Responder<T>) -> Operation + Send + 'static,
+    ) -> Reply<T> {
+        let lanes = Arc::clone(&self.lanes);
+        requested(async move {
+            let (responder, answer) = oneshot::channel();
+            lanes.submit(operation(responder));
+            answer.await.unwrap_or_else(|_| Err(interrupted()))
+        })
+    }
+
+    fn in_background<T, F>(&self, request: impl FnOnce(Session) -> F) -> Reply<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T, StoreError>> + Send + 'static,
+    {
+        let request = request(self.admin.clone());
+        requested(async move {
+            // Unlike a bare task, a set ends the request if its caller is dropped.
+            let mut task = tokio::task::JoinSet::new();
+            task.spawn_on(request, background::handle());
+            let answer = task.join_next().await.and_then(Result::ok);
+            answer.unwrap_or_else(|| Err(interrupted()))
+        })
+    }
+}
+
+fn interrupted() -> StoreError {
+    StoreError::transient("the runtime that sent the request has stopped").after_sending()
+}
+
+impl Store for RedisStore {
+    fn acquire(&self, attempt: Attempt) -> Reply<Verdict> {
+        self.batched(|responder| Operation::Acquire(attempt, responder))
+    }
+
+    fn renew(&self, renewal: Renewal) -> Reply<bool> {
+        self.batched(|responder| Operation::Renew(renewal, responder))
+    }
+
+    fn release(&self, release: Release) -> Reply<bool> {
+        self.batched(|responder| Operation::Release(release, responder))
+    }
+
+    fn raise_stamp(&self, key: Key, stamp: u64) -> Reply<()> {
+        self.batched(move |responder| Operation::Raise(key, stamp, responder))
+    }
+
+    fn listen(&self) -> bool {
+        self.wakeups.listen()
+    }
+
+    fn watch_redisson(&self, bid: &Bid) -> Option<Watch> {
+        let names = &self.server.names;
+        let channels = names.redisson_channels(&bid.key);
+        Some(self.wakeups.watch(channels, names.slot(&bid.key), bid.id))
+    }
+
+    fn trusts_passed_grants(&self, key: &str) -> bool {
+        !self
+            .server
+            .topology
+            .needs_confirmation(self.server.names.slot(key))
+    }
+
+    fn inspect(&self, key: Key) -> Reply<Option<LockInfo>> {
+        self.in_background(|session| async move { session.inspect(&key).await })
+    }
+
+    fn list(&self, start: String) -> Reply<Vec<LockInfo>> {
+        self.in_background(|session| async move { session.list(&start).await })
+    }
+
+    fn force_release(&self, lock: LockInfo) -> Reply<bool> {
+        self.in_background(|session| async move { session.force_release(&lock).await })
+    }
+
+    fn clear_done(&self, key: Key) -> Reply<bool> {
+        self.in_background(|session| async move { session.clear_done(&key).await })
+    }
+
+    fn check(&self) -> Reply<Vec<Finding>> {
+        self.in_background(
+            |session| async move { session.links.scan(b"").await.map(|_| Vec::new()) },
+        )
+    }
+}

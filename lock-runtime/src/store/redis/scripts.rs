@@ -1,0 +1,139 @@
+//! The Lua scripts, and the calling convention that they share (`lua/context.lua`).
+
+use once_cell::sync::Lazy;
+use redis::{Cmd, Value};
+
+use super::names::Names;
+use super::topology::Script;
+
+macro_rules! script {
+    ($($file:literal),+) => {
+        Lazy::new(|| Script::new(concat!($(include_str!(concat!("lua/", $file, ".lua"))),+)))
+    };
+}
+
+// `scripts/lint-lua.sh` reads these lines.
+pub(super) static BATCH: Lazy<Script> =
+    script!("context", "holders", "stamp", "queue", "redisson", "batch");
+pub(super) static ADMIN: Lazy<Script> =
+    script!("context", "holders", "stamp", "queue", "redisson", "admin");
+pub(super) static RENEW: Lazy<Script> = script!("context", "holders", "renew");
+
+/// What a call is about.
+pub(super) struct Scope {
+    pub slot: u16,
+    /// Declares keys that never exist. A cluster then answers `TRYAGAIN` while the slot is being
+    /// moved, when the keys that a script derives could be on either node.
+    pub needs_whole_slot: bool,
+}
+
+/// Starts a call: the keys and the two arguments that every script takes. Returns its echo too.
+pub(super) fn start_call<'a>(
+    script: &Script,
+    names: &Names,
+    scope: &Scope,
+    locks: impl ExactSizeIterator<Item = &'a str>,
+) -> (Cmd, u32) {
+    let count = locks.len();
+    // A single missing key would be let through to the slot's new node.
+    let absent: &[&[u8]] = match (scope.needs_whole_slot, count) {
+        (false, _) => &[],
+        (true, 0) => &[b"absent", b"absent too"],
+        (true, _) => &[b"absent"],
+    };
+    let mut command = script.command(count + absent.len(), 4 + 2 * count, 64 + 96 * count);
+    let mut text = Vec::with_capacity(64);
+    for name in locks {
+        text.clear();
+        names.write_key(name, &mut text);
+        command.arg(text.as_slice());
+    }
+    text.clear();
+    names.write_own_start(scope.slot, &mut text);
+    for end in absent {
+        command.arg([&text, *end].concat());
+    }
+    let echo = fastrand::u32(..);
+    command.arg(echo).arg(text.as_slice());
+    (command, echo)
+}
+
+/// What a script says of an operation that did not simply succeed.
+pub(super) enum Outcome {
+    Error(String),
+    Gone,
+    Done,
+    NotALock,
+    OtherCount(u32),
+    Refused {
+        holder: String,
+        retry_in_ms: u64,
+    },
+    Held {
+        ttl_ms: u64,
+        fields: Vec<String>,
+    },
+    /// A wake-up for a waiter in this client.
+    Notice(String),
+}
+
+pub(super) struct ScriptReply {
+    /// That of the grants, if there were any.
+    pub stamp: u64,
+    /// By the operation's place, from 1. Place 0 is the script as a whole.
+    pub outcomes: Vec<(usize, Outcome)>,
+}
+
+impl ScriptReply {
+    /// Gives `None` for anything but the reply to the call with this echo.
+    pub fn parse(value: Value, echo: u32) -> Option<Self> {
+        let mut items = Items::of(value)?;
+        if items.next::<u32>()? != echo {
+            return None;
+        }
+        let (stamp, mut outcomes) = (items.next()?, Vec::new());
+        while let Some(place) = items.next() {
+            outcomes.push((place, Outcome::parse(Items::of(items.0.next()?)?)?));
+        }
+        Some(Self { stamp, outcomes })
+    }
+}
+
+impl Outcome {
+    fn parse(mut items: Items) -> Option<Self> {
+        Some(match items.text()?.as_str() {
+            "error" => Self::Error(items.text()?),
+            "gone" => Self::Gone,
+            "done" => Self::Done,
+            "not a lock" => Self::NotALock,
+            "other count" => Self::OtherCount(items.next()?),
+            "refused" => Self::Refused {
+                holder: items.text()?,
+                retry_in_ms: items.next()?,
+            },
+            "held" => Self::Held {
+                ttl_ms: items.next()?,
+                fields: items.next().unwrap_or_default(),
+            },
+            "notice" => Self::Notice(items.text()?),
+            _ => return None,
+        })
+    }
+}
+
+struct Items(std::vec::IntoIter<Value>);
+
+impl Items {
+    fn of(value: Value) -> Option<Self> {
+        Some(Self(value.into_sequence().ok()?.into_iter()))
+    }
+
+    fn next<T: redis::FromRedisValue>(&mut self) -> Option<T> {
+        redis::from_redis_value(self.0.next()?).ok()
+    }
+
+    /// An error may quote one of the library's own keys, which are not UTF-8.
+    fn text(&mut self) -> Option<String> {
+        Some(String::from_utf8_lossy(&self.next::<Vec<u8>>()?).into_owned())
+    }
+}

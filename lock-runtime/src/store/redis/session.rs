@@ -1,0 +1,63 @@
+//! Sends scripts over one runtime's connections, and checks what comes back.
+
+use std::sync::Arc;
+
+use super::Server;
+use super::scripts::{Outcome, ScriptReply};
+use super::topology::{Answer, Links, explain};
+use super::wakeups::read_notice;
+use crate::store::StoreError;
+
+#[derive(Clone)]
+pub(super) struct Session {
+    pub server: Arc<Server>,
+    pub links: Links,
+}
+
+impl Session {
+    pub fn new(server: &Arc<Server>) -> Self {
+        Self {
+            server: Arc::clone(server),
+            links: server.topology.links(),
+        }
+    }
+
+    /// Reads a script's reply, and delivers the notices in it. Also returns why its grants do not
+    /// count, if they don't.
+    pub fn read(
+        &self,
+        answer: Answer,
+        slot: u16,
+        echo: u32,
+    ) -> Result<(ScriptReply, Option<StoreError>), StoreError> {
+        let Some(reply) = ScriptReply::parse(answer.value, echo) else {
+            self.links.retire(slot);
+            let cause = "the server's reply belongs to another request; check any proxy in between";
+            return Err(StoreError::transient(cause).after_sending());
+        };
+        for (_, outcome) in &reply.outcomes {
+            match outcome {
+                Outcome::Notice(message) => {
+                    if let Some((bid, notice)) = read_notice(message.as_bytes()) {
+                        self.server.identity.notices.send(bid, notice);
+                    }
+                }
+                Outcome::Error(text) if text.contains("READONLY") => self.links.retire(slot),
+                _ => {}
+            }
+        }
+        Ok((reply, answer.unconfirmed))
+    }
+}
+
+/// For an outcome that the operation has no answer for.
+pub(super) fn to_error(outcome: &Outcome) -> StoreError {
+    match outcome {
+        // A script is not rolled back.
+        Outcome::Error(text) => explain(text).after_sending(),
+        Outcome::NotALock => StoreError::invalid(
+            "its key holds data that is not a lock, and was left as it is; use another name or prefix",
+        ),
+        _ => StoreError::transient("the server's reply makes no sense").after_sending(),
+    }
+}

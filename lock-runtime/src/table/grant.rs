@@ -1,0 +1,140 @@
+//! The ownership of a hold, and the ways to give it up.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Table;
+use super::releases::PendingRelease;
+use crate::caller::Site;
+use crate::clock::Moment;
+use crate::deadline::Deadline;
+use crate::error::LostReason;
+use crate::store::Release;
+use crate::telemetry;
+use crate::watchdog::{Hold, Status, Tenant};
+
+/// How long a caller waits for the release of a lock whose lease is over or nearly so.
+const LEAST_PATIENCE: Duration = Duration::from_millis(100);
+
+/// Dropping a grant gives the hold to the next waiter in this process, or releases it.
+pub(crate) struct Grant {
+    table: Arc<Table>,
+    hold: Arc<Hold>,
+    is_given_up: bool,
+    /// False while the grant is on its way from one holder to the next.
+    has_tenant: bool,
+}
+
+impl Grant {
+    pub(super) fn new(table: &Arc<Table>, hold: Arc<Hold>) -> Self {
+        table.lifecycle.grant_made();
+        Self {
+            table: Arc::clone(table),
+            hold,
+            is_given_up: false,
+            has_tenant: true,
+        }
+    }
+
+    pub fn table(&self) -> &Arc<Table> {
+        &self.table
+    }
+
+    pub fn hold(&self) -> &Arc<Hold> {
+        &self.hold
+    }
+
+    /// Takes over a grant that was handed on, unless it has gone stale on the way.
+    pub(super) fn adopt(mut self, site: Site) -> Option<Self> {
+        self.hold.remaining(&self.table.clock).ok()?;
+        let now = self.table.clock.now();
+        let mut state = self.hold.state();
+        if now > state.turn_ends + state.class.terms.turn() {
+            return None;
+        }
+        state.tenant = Tenant::new(site, now);
+        drop(state);
+        self.has_tenant = true;
+        Some(self)
+    }
+
+    /// Has the release, whenever it comes, leave the request's done marker.
+    pub fn mark_done(&self) {
+        self.hold.state().is_done = true;
+    }
+
+    /// Gives the hold up and waits, for a bounded time, until the store has confirmed that.
+    /// Fails if the store's first answer comes within the lease and says that the hold was gone.
+    pub async fn release(mut self) -> Result<(), LostReason> {
+        let table = Arc::clone(&self.table);
+        let remaining = self.hold.remaining(&table.clock);
+        let Some(pending) = self.give_up() else {
+            return Ok(());
+        };
+        let patience = LEAST_PATIENCE.max(remaining.unwrap_or_default());
+        let deadline = Deadline::after(patience.min(table.timeout));
+        let was_held = pending.confirm(deadline).await;
+        if was_held == Some(false) && remaining.and(self.hold.remaining(&table.clock)).is_ok() {
+            let site = self.hold.state().tenant.site;
+            telemetry::lost(site, &self.hold.key, LostReason::TakenAway);
+            return Err(LostReason::TakenAway);
+        }
+        Ok(())
+    }
+
+    /// Returns the release that is due, or `None` if the hold has gone to another waiter.
+    fn give_up(&mut self) -> Option<PendingRelease> {
+        if std::mem::replace(&mut self.is_given_up, true) {
+            return None;
+        }
+        let now = self.table.clock.now();
+        if self.has_tenant {
+            let tenant = self.hold.state().tenant;
+            telemetry::released(tenant.site, now - tenant.since);
+        }
+        let pending = (!self.hand_off(now)).then(|| self.release_on_store());
+        self.table.lifecycle.grant_ended();
+        pending
+    }
+
+    fn hand_off(&self, now: Moment) -> bool {
+        let state = self.hold.state();
+        let class = state.class;
+        let is_fresh = state.status == Status::Held
+            && now < state.turn_ends.min(state.validity.ends())
+            && self.table.lifecycle.is_open();
+        let token = state.token.next().filter(|_| is_fresh);
+        drop(state);
+
+        let successor = token.map(|token| {
+            move || {
+                self.hold.state().token = token;
+                let mut grant = Self::new(&self.table, Arc::clone(&self.hold));
+                grant.has_tenant = false;
+                grant
+            }
+        });
+        let lines = &self.table.lines;
+        class.hands_off() && lines.hand_off(&self.hold.key, class, successor, now)
+    }
+
+    fn release_on_store(&self) -> PendingRelease {
+        self.table.watchdog.give_up(&self.hold);
+        let state = self.hold.state();
+        let (class, is_done, bar_stragglers) = (state.class, state.is_done, state.has_straggler);
+        drop(state);
+        let release = Release {
+            bid: self.hold.bid(),
+            done_for: class.done_for().filter(|_| is_done),
+            bar_stragglers,
+            pass_on: true,
+        };
+        PendingRelease::new(&self.table, release, class.terms.first_ttl())
+    }
+}
+
+impl Drop for Grant {
+    fn drop(&mut self) {
+        drop(self.give_up());
+    }
+}

@@ -1,0 +1,86 @@
+//! One client's holds and waits.
+//!
+//! A [`waiter`] stands in one of the [`lines`] until it is handed a [`Grant`] by a holder in this
+//! process, or until it gets a [`seat`] from which to ask the store. Dropping either a grant or a
+//! seat ends in one of the [`releases`].
+
+mod grant;
+mod lines;
+mod releases;
+mod seat;
+mod shutdown;
+mod waiter;
+mod waits;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use crate::caller::Site;
+use crate::class::Class;
+use crate::clock::Clock;
+use crate::deadline::Deadline;
+use crate::store::{Identity, Key, SharedStore};
+use crate::watchdog::Watchdog;
+pub(crate) use grant::Grant;
+use lines::Lines;
+use releases::Releases;
+use shutdown::Lifecycle;
+use waits::Waits;
+
+pub(crate) struct Table {
+    pub store: SharedStore,
+    pub identity: Arc<Identity>,
+    pub clock: Clock,
+    /// The bound on one request to the store.
+    pub timeout: Duration,
+    pub watchdog: Arc<Watchdog>,
+    pub waits: Waits,
+    lines: Lines,
+    releases: Releases,
+    lifecycle: Lifecycle,
+    last_id: AtomicU64,
+}
+
+/// A request for one key.
+#[derive(Clone)]
+pub(crate) struct Want {
+    pub key: Key,
+    pub class: Class,
+    pub site: Site,
+    /// No attempt but the last starts after this.
+    pub deadline: Deadline,
+}
+
+impl Table {
+    pub fn new(
+        store: SharedStore,
+        identity: Arc<Identity>,
+        clock: Clock,
+        timeout: Duration,
+    ) -> Arc<Self> {
+        let watchdog = Watchdog::start(clock.clone(), Arc::clone(&store));
+        let alarmed = Arc::downgrade(&watchdog);
+        identity.notices.on_alarm(move |alarm| {
+            if let Some(watchdog) = alarmed.upgrade() {
+                watchdog.react(alarm);
+            }
+        });
+        Arc::new(Self {
+            store,
+            identity,
+            clock,
+            timeout,
+            watchdog,
+            waits: Waits::default(),
+            lines: Lines::default(),
+            releases: Releases::default(),
+            lifecycle: Lifecycle::default(),
+            last_id: AtomicU64::new(0),
+        })
+    }
+
+    fn next_id(&self) -> u64 {
+        self.last_id.fetch_add(1, Ordering::Relaxed) + 1
+    }
+}

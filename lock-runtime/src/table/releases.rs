@@ -1,0 +1,152 @@
+//! Releases that the store has not confirmed yet.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use futures_util::future::Either;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::Table;
+use crate::background;
+use crate::deadline::Deadline;
+use crate::memory_use::shrink_if_sparse;
+use crate::store::{Key, Release, Reply, Severity, StoreError};
+
+const FIRST_RETRY: Duration = Duration::from_millis(10);
+const LONGEST_RETRY: Duration = Duration::from_millis(250);
+
+#[derive(Default)]
+pub(super) struct Releases {
+    bids: Mutex<HashMap<Key, Vec<u64>>>,
+    one_settled: Notify,
+}
+
+impl Releases {
+    pub fn is_empty(&self) -> bool {
+        self.bids.lock().is_empty()
+    }
+
+    pub fn pending_for(&self, key: &Key) -> Vec<u64> {
+        self.bids.lock().get(key).cloned().unwrap_or_default()
+    }
+
+    /// Completes once none of these bids' releases is pending.
+    pub async fn settled(&self, key: &Key, bids: &[u64]) {
+        loop {
+            let one_settled = pin!(self.one_settled.notified());
+            if !self.pending_for(key).iter().any(|id| bids.contains(id)) {
+                return;
+            }
+            one_settled.await;
+        }
+    }
+
+    fn add(&self, key: &Key, bid: u64) {
+        self.bids.lock().entry(key.clone()).or_default().push(bid);
+    }
+
+    fn remove(&self, key: &Key, bid: u64) {
+        let mut bids = self.bids.lock();
+        if let Some(of_key) = bids.get_mut(key) {
+            of_key.retain(|&id| id != bid);
+            if of_key.is_empty() {
+                bids.remove(key);
+                shrink_if_sparse(&mut bids);
+            }
+        }
+        drop(bids);
+        self.one_settled.notify_waiters();
+    }
+}
+
+/// A release that must reach the store. Unless it has, dropping it sends it from the background,
+/// again and again until it gets through or no longer matters.
+pub(super) struct PendingRelease(Option<Listed>);
+
+/// A release, for as long as it is listed in [`Releases`].
+struct Listed {
+    table: Arc<Table>,
+    release: Release,
+    /// By the end of this the key has expired, and any done marker would have.
+    matters_for: Duration,
+}
+
+impl PendingRelease {
+    pub fn new(table: &Arc<Table>, release: Release, ttl: Duration) -> Self {
+        table.releases.add(&release.bid.key, release.bid.id);
+        Self(Some(Listed {
+            table: Arc::clone(table),
+            matters_for: ttl.max(release.done_for.unwrap_or_default()) + table.timeout,
+            release,
+        }))
+    }
+
+    pub fn bar_stragglers(&mut self) {
+        if let Some(listed) = &mut self.0 {
+            listed.release.bar_stragglers = true;
+        }
+    }
+
+    /// For a bid that turns out never to have reached the store.
+    pub fn dismiss(&mut self) {
+        self.0 = None;
+    }
+
+    /// Makes the first attempt from the caller's runtime. If that is answered by the deadline,
+    /// tells whether the bid still held the lock.
+    pub async fn confirm(mut self, deadline: Deadline) -> Option<bool> {
+        let was_held = deadline.bound(self.0.as_ref()?.send()).await?.ok()?;
+        self.dismiss();
+        Some(was_held)
+    }
+}
+
+impl Drop for PendingRelease {
+    fn drop(&mut self) {
+        let Some(listed) = self.0.take() else { return };
+        let clock = listed.table.clock.clone();
+        let first = match listed.send() {
+            Either::Left(answer) => match answer.into_inner() {
+                Ok(_) => return,
+                failure => crate::store::answered(failure),
+            },
+            request @ Either::Right(_) => request,
+        };
+        let runtime = clock.runtime().unwrap_or_else(|| background::handle());
+        runtime.spawn(listed.persist(first));
+    }
+}
+
+impl Listed {
+    fn send(&self) -> Reply<bool> {
+        self.table.store.release(self.release.clone())
+    }
+
+    async fn persist(self, mut reply: Reply<bool>) {
+        let give_up = Deadline::after(self.matters_for);
+        let mut delay = FIRST_RETRY;
+        while let Err(error) = reply.await {
+            if give_up.has_passed() || error.severity == Severity::Invalid {
+                return self.report(&error);
+            }
+            Deadline::after(delay).passed().await;
+            delay = LONGEST_RETRY.min(delay * 2);
+            reply = self.send();
+        }
+    }
+
+    fn report(&self, error: &StoreError) {
+        let (key, cause) = (&*self.release.bid.key, &*error.message);
+        tracing::warn!(key, cause, "gave up releasing a lock; its lease frees it");
+    }
+}
+
+impl Drop for Listed {
+    fn drop(&mut self) {
+        let bid = &self.release.bid;
+        self.table.releases.remove(&bid.key, bid.id);
+    }
+}

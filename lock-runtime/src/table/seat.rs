@@ -1,0 +1,284 @@
+//! One bid's conversation with the store: attempts, wake-ups and polling.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::releases::PendingRelease;
+use super::{Grant, Table, Want};
+use crate::caller::Site;
+use crate::class::Class;
+use crate::clock::Moment;
+use crate::deadline::Deadline;
+use crate::failure::Failure;
+use crate::lease::{Assurance, Validity};
+use crate::store::{
+    Attempt, Bid, Inbox, Notice, QUEUE_TTL, Refusal, Release, Reply, StoreError, Verdict, Watch,
+};
+use crate::token::Token;
+use crate::watchdog::{Hold, Tenant};
+
+/// While wake-ups arrive, polling only keeps the place in the queue alive.
+const SLOW_POLL: Duration = Duration::from_millis(300);
+
+/// Without wake-ups, and in an outage, the delay grows from the first of these to the second.
+const FIRST_POLL: Duration = Duration::from_millis(2);
+const LONGEST_POLL: Duration = Duration::from_millis(125);
+
+/// A passed lock comes with a short TTL. Most bodies are over before this, and need no more.
+const CLAIM_DELAY: Duration = Duration::from_millis(20);
+
+/// A seat outlives a waiter that gives up, if another in its line can take over. Dropping it
+/// withdraws the bid.
+pub(super) struct Seat {
+    table: Arc<Table>,
+    bid: Bid,
+    class: Class,
+    /// Opened before the first attempt that joins the queue.
+    inbox: Option<Arc<Inbox>>,
+    attempts: u32,
+    in_flight: Option<InFlight>,
+    last: Option<LastAttempt>,
+    poll_delay: Duration,
+    redisson_watch: Option<Watch>,
+    /// The store may have the bid as a holder or in its queue.
+    is_known: bool,
+    has_straggler: bool,
+}
+
+struct InFlight {
+    reply: Reply<Verdict>,
+    sent: Moment,
+    queues: bool,
+}
+
+struct LastAttempt {
+    sent: Moment,
+    failure: Failure,
+    next_poll: Deadline,
+}
+
+impl Seat {
+    pub fn new(table: &Arc<Table>, want: &Want) -> Box<Self> {
+        Box::new(Self {
+            table: Arc::clone(table),
+            bid: Bid {
+                key: want.key.clone(),
+                id: table.next_id(),
+                kind: want.class.kind,
+            },
+            class: want.class,
+            inbox: None,
+            attempts: 0,
+            in_flight: None,
+            last: None,
+            poll_delay: FIRST_POLL,
+            redisson_watch: None,
+            is_known: false,
+            has_straggler: false,
+        })
+    }
+
+    /// The last attempt's failure, while nothing suggests that another would fare better.
+    pub fn standing_failure(&self) -> Option<&Failure> {
+        let last = self.last.as_ref()?;
+        let is_quiet = self.inbox.as_ref().is_none_or(|inbox| inbox.is_empty());
+        (is_quiet && !last.next_poll.has_passed()).then_some(&last.failure)
+    }
+
+    /// Sleeps until the standing failure may have passed, or until the deadline.
+    pub async fn pause(&mut self, deadline: Deadline) {
+        if let (Some(last), Some(inbox)) = (&self.last, &self.inbox) {
+            let filled = pin!(inbox.filled());
+            deadline.min(last.next_poll).bound(filled).await;
+        }
+    }
+
+    /// Makes one attempt, or finishes the one that the seat's last waiter began. Cancel safe.
+    pub async fn attempt(&mut self, queues: bool, site: Site) -> Result<Grant, Failure> {
+        if let Some(grant) = self.take_passed_lock(site) {
+            return Ok(grant);
+        }
+        let in_flight = self.in_flight.take().unwrap_or_else(|| self.send(queues));
+        let in_flight = self.in_flight.insert(in_flight);
+        let answer = (&mut in_flight.reply).await;
+        let (sent, has_queued) = (in_flight.sent, in_flight.queues);
+        self.in_flight = None;
+
+        let (failure, delay) = match answer {
+            Ok(Verdict::Granted { stamp }) => {
+                self.is_known = true;
+                let ttl = self.class.terms.first_ttl();
+                let grant = Assurance { sent, ttl };
+                match self.accept(grant, stamp, site, |_| grant.renewal_due()) {
+                    Some(grant) => return Ok(grant),
+                    None => (Failure::granted_too_late(), Duration::ZERO),
+                }
+            }
+            Ok(Verdict::Done) => {
+                self.is_known = self.has_straggler;
+                return Err(Failure::Done);
+            }
+            Ok(Verdict::Refused(refusal)) => self.on_refusal(refusal, has_queued),
+            Err(error) => {
+                self.has_straggler |= error.may_have_run;
+                self.is_known |= error.may_have_run;
+                (error.into(), self.next_poll_delay())
+            }
+        };
+        self.last = has_queued.then(|| LastAttempt {
+            sent,
+            failure: failure.clone(),
+            next_poll: Deadline::after(delay),
+        });
+        Err(failure)
+    }
+
+    fn send(&mut self, queues: bool) -> InFlight {
+        if queues && self.inbox.is_none() {
+            self.inbox = Some(self.table.identity.notices.open(self.bid.id));
+        }
+        self.attempts = self.attempts.wrapping_add(1);
+        InFlight {
+            sent: self.table.clock.now(),
+            queues,
+            reply: self.table.store.acquire(Attempt {
+                bid: self.bid.clone(),
+                number: self.attempts,
+                ttl: self.class.terms.first_ttl(),
+                queue: queues,
+                unless_done: self.class.done_for_ms.is_some(),
+            }),
+        }
+    }
+
+    /// Starts on a lock that the store passed to this bid, without a round trip to claim it.
+    ///
+    /// The grant came after the attempt that the notice names, so its lease can be timed from that
+    /// attempt, provided that it is the latest and is recent. Otherwise the next attempt claims it.
+    fn take_passed_lock(&mut self, site: Site) -> Option<Grant> {
+        let sent = self.last.take()?.sent;
+        let Notice::Passed { attempt, stamp } = self.inbox.as_ref()?.take()? else {
+            return None;
+        };
+        let ttl = QUEUE_TTL.min(self.class.terms.first_ttl());
+        let is_usable = attempt == self.attempts
+            && self.table.clock.now() < sent + ttl / 10
+            && self.class.terms.is_open_ended()
+            && self.class.done_for_ms.is_none()
+            && self.table.store.trusts_passed_grants(&self.bid.key);
+        let grant = Assurance { sent, ttl };
+        let first_renewal = |now| grant.renewal_due().min(now + CLAIM_DELAY);
+        is_usable.then(|| self.accept(grant, stamp, site, first_renewal))?
+    }
+
+    /// Turns the bid into a hold, unless its lease has already run out.
+    fn accept(
+        &mut self,
+        grant: Assurance,
+        stamp: u64,
+        site: Site,
+        first_renewal: impl FnOnce(Moment) -> Moment,
+    ) -> Option<Grant> {
+        let now = self.table.clock.now();
+        let validity = Validity::new(self.class.terms, grant, now);
+        if validity.lapse(now).is_some() {
+            return None;
+        }
+        self.is_known = false;
+        let (token, tenant) = (Token::first_of(stamp), Tenant::new(site, now));
+        let hold = Arc::new(Hold::new(
+            self.bid.clone(),
+            self.class,
+            grant,
+            token,
+            tenant,
+        ));
+        hold.state().has_straggler = self.has_straggler;
+        self.table.watchdog.watch(&hold, first_renewal(now));
+        Some(Grant::new(&self.table, hold))
+    }
+
+    fn on_refusal(&mut self, refusal: Refusal, queued: bool) -> (Failure, Duration) {
+        self.is_known = queued || self.has_straggler;
+        if refusal.bid_is_spent {
+            self.replace_bid(queued);
+        }
+        let failure = Failure::Busy {
+            holder: refusal.holder,
+        };
+        if !queued {
+            return (failure, Duration::ZERO);
+        }
+        if !refusal.by_redisson {
+            self.redisson_watch = None;
+        } else if self.redisson_watch.is_none() {
+            self.redisson_watch = self.table.store.watch_redisson(&self.bid);
+        }
+        let poll = if self.table.store.listen() {
+            jittered(SLOW_POLL)
+        } else {
+            self.next_poll_delay()
+        };
+        (
+            failure,
+            refusal.retry_in.map_or(poll, |soon| poll.min(soon)),
+        )
+    }
+
+    fn replace_bid(&mut self, queued: bool) {
+        self.withdraw();
+        self.bid.id = self.table.next_id();
+        self.inbox = queued.then(|| self.table.identity.notices.open(self.bid.id));
+    }
+
+    fn next_poll_delay(&mut self) -> Duration {
+        let delay = self.poll_delay;
+        self.poll_delay = LONGEST_POLL.min(delay + delay / 2);
+        jittered(delay)
+    }
+
+    /// Has the store forget the bid, but not before its last attempt could have been answered.
+    fn withdraw(&mut self) {
+        self.redisson_watch = None;
+        if self.inbox.take().is_some() {
+            self.table.identity.notices.close(self.bid.id);
+        }
+        let in_flight = self.in_flight.take();
+        let is_known = std::mem::take(&mut self.is_known);
+        let bar_stragglers = std::mem::take(&mut self.has_straggler);
+        if !is_known && in_flight.is_none() {
+            return;
+        }
+        let release = Release {
+            bid: self.bid.clone(),
+            done_for: None,
+            bar_stragglers,
+            pass_on: true,
+        };
+        let mut pending = PendingRelease::new(&self.table, release, self.class.terms.first_ttl());
+        let Some(InFlight { reply, .. }) = in_flight else {
+            return;
+        };
+        let timeout = self.table.timeout;
+        crate::background::handle().spawn(async move {
+            let answer = Deadline::after(timeout).bound(reply).await;
+            match answer.unwrap_or_else(|| Err(StoreError::unanswered(timeout))) {
+                Err(error) if error.may_have_run => pending.bar_stragglers(),
+                Err(_) if !is_known => pending.dismiss(),
+                _ => {}
+            }
+        });
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.withdraw();
+    }
+}
+
+/// Up to a tenth shorter, so that waiters who failed together do not retry together.
+fn jittered(delay: Duration) -> Duration {
+    delay.mul_f32(1.0 - fastrand::f32() / 10.0)
+}

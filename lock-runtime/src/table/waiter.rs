@@ -1,0 +1,219 @@
+//! One request's wait for one key, from joining a line to a grant or a failure.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{Either, select};
+
+use super::lines::{Call, Parting, Spot};
+use super::seat::Seat;
+use super::{Grant, Table, Want};
+use crate::clock::Moment;
+use crate::deadline::Deadline;
+use crate::failure::Failure;
+use crate::store::{Key, StoreError};
+
+/// How long a failed request stays to see its leftovers removed.
+const TIDY_UP_TIME: Duration = Duration::from_millis(100);
+
+impl Table {
+    /// Ends by the want's deadline plus the timeout. `holding` is what the caller's chain holds.
+    pub async fn acquire(
+        self: &Arc<Self>,
+        want: &Want,
+        holding: Vec<Key>,
+    ) -> Result<Grant, Failure> {
+        let _listed = self
+            .waits
+            .list(self.next_id(), want, holding, self.clock.now());
+        let cutoff = want.deadline.plus(self.timeout);
+        let outcome = {
+            let closed = pin!(self.lifecycle.closed());
+            let waiting = pin!(self.wait_past_own_releases(want));
+            match cutoff.bound(select(closed, waiting)).await {
+                Some(Either::Right((outcome, _))) if self.lifecycle.is_open() => outcome,
+                Some(_) => return Err(Failure::shut_down()),
+                None => Err(StoreError::unanswered(self.timeout).into()),
+            }
+        };
+        if matches!(outcome, Err(Failure::Store(_))) {
+            let leftovers = self.releases.pending_for(&want.key);
+            let settled = pin!(self.releases.settled(&want.key, &leftovers));
+            Deadline::after(TIDY_UP_TIME)
+                .min(cutoff)
+                .bound(settled)
+                .await;
+        }
+        outcome
+    }
+
+    /// A lock that this client gave up before the request began must not be what refuses it.
+    async fn wait_past_own_releases(self: &Arc<Self>, want: &Want) -> Result<Grant, Failure> {
+        let mut earlier = self.releases.pending_for(&want.key);
+        loop {
+            match Waiter::new(self, want).wait().await {
+                Err(Failure::Busy { .. }) if !earlier.is_empty() => {
+                    self.releases.settled(&want.key, &earlier).await;
+                    earlier.clear();
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
+/// Dropping a waiter, at any await point, passes on whatever it had been given.
+struct Waiter<'a> {
+    table: &'a Arc<Table>,
+    want: &'a Want,
+    place: Place,
+    seat: Option<Box<Seat>>,
+}
+
+enum Place {
+    /// In no line: it talks to the store for itself alone.
+    Alone,
+    Parked(Arc<Spot>),
+    /// At the front of its line.
+    Talking,
+}
+
+impl<'a> Waiter<'a> {
+    fn new(table: &'a Arc<Table>, want: &'a Want) -> Self {
+        // Only the server can order fair requests, and a single attempt has no time to queue.
+        let place = if want.class.fair || want.deadline.has_passed() {
+            Place::Alone
+        } else {
+            let spot = table.lines.join(&want.key, want.class, table.clock.now());
+            spot.map_or(Place::Talking, Place::Parked)
+        };
+        Self {
+            table,
+            want,
+            place,
+            seat: None,
+        }
+    }
+
+    async fn wait(&mut self) -> Result<Grant, Failure> {
+        if let Some(outcome) = self.wait_for_call().await {
+            return outcome;
+        }
+        let outcome = self.talk().await;
+        match &outcome {
+            Ok(grant) => {
+                let is_exclusive = self.want.class.kind.is_exclusive();
+                let turn_ends = is_exclusive.then(|| grant.hold().state().turn_ends);
+                self.part(&Parting::Won, turn_ends.unwrap_or_default());
+            }
+            Err(failure) if !failure.may_pass() => self.part(&Parting::Hopeless, Moment::START),
+            Err(_) => {}
+        }
+        outcome
+    }
+
+    /// Stays parked until there is an outcome, or (`None`) until it is time to ask the store.
+    async fn wait_for_call(&mut self) -> Option<Result<Grant, Failure>> {
+        let Place::Parked(spot) = &self.place else {
+            return None;
+        };
+        let (table, want) = (self.table, self.want);
+        let mut wake_by = want.deadline;
+        let call = loop {
+            wake_by.bound(pin!(spot.bell.notified())).await;
+            if let Some(call) = spot.take_call() {
+                break call;
+            }
+            if want.deadline.has_passed() {
+                let failure = self.leave_parking();
+                match self.place {
+                    Place::Alone => return failure.map(Err),
+                    _ => return None,
+                }
+            }
+            let now = table.clock.now();
+            let turn_ends = table.lines.look(&want.key, want.class, spot, now);
+            let turn_ends = turn_ends.map_or(Deadline::NEVER, |ends| Deadline::after(ends - now));
+            wake_by = want.deadline.min(turn_ends);
+        };
+        self.answer(call)?.adopt(want.site).map(Ok)
+    }
+
+    fn answer(&mut self, call: Call) -> Option<Grant> {
+        match call {
+            Call::Talk(seat) => {
+                (self.place, self.seat) = (Place::Talking, seat);
+                None
+            }
+            Call::Hold(grant) => {
+                self.place = Place::Alone;
+                Some(grant)
+            }
+        }
+    }
+
+    /// Returns the line's recent failure. A grant that arrived at the last moment is passed on.
+    fn leave_parking(&mut self) -> Option<Failure> {
+        let Place::Parked(spot) = &self.place else {
+            return None;
+        };
+        let (key, now) = (&self.want.key, self.table.clock.now());
+        let failure = self.table.lines.unpark(key, self.want.class, spot, now);
+        match spot.take_call() {
+            Some(call) => drop(self.answer(call)),
+            None => self.place = Place::Alone,
+        }
+        failure
+    }
+
+    async fn talk(&mut self) -> Result<Grant, Failure> {
+        let (table, want) = (self.table, self.want);
+        let leads_line = matches!(self.place, Place::Talking);
+        let seat = self.seat.get_or_insert_with(|| Seat::new(table, want));
+        loop {
+            let is_over = want.deadline.has_passed();
+            if let Some(failure) = seat.standing_failure() {
+                if !is_over {
+                    seat.pause(want.deadline).await;
+                    continue;
+                }
+                // A last attempt would give up the place in the queue that the next waiter needs.
+                if leads_line && table.lines.has_parked(&want.key, want.class) {
+                    return Err(failure.clone());
+                }
+            }
+            match seat.attempt(!is_over, want.site).await {
+                Err(failure) if failure.may_pass() && !want.deadline.has_passed() => {
+                    if leads_line {
+                        let now = table.clock.now();
+                        table
+                            .lines
+                            .note_failure(&want.key, want.class, failure, now);
+                    }
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn part(&mut self, parting: &Parting, turn_ends: Moment) {
+        let was_talking = matches!(
+            std::mem::replace(&mut self.place, Place::Alone),
+            Place::Talking
+        );
+        if was_talking || turn_ends != Moment::START {
+            let line = was_talking.then_some(self.want.class);
+            let (key, now) = (&self.want.key, self.table.clock.now());
+            let lines = &self.table.lines;
+            lines.part(key, line, parting, turn_ends, &mut self.seat, now);
+        }
+    }
+}
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        self.leave_parking();
+        self.part(&Parting::GaveUp, Moment::START);
+    }
+}

@@ -1,0 +1,152 @@
+//! One key that the server has granted to this client.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Notify;
+
+use crate::caller::{Caller, Site};
+use crate::class::Class;
+use crate::clock::{Clock, Moment};
+use crate::error::LostReason;
+use crate::lease::{Assurance, Terms, Validity};
+use crate::store::{Bid, Key};
+use crate::telemetry;
+use crate::token::Token;
+
+pub(crate) struct Hold {
+    pub key: Key,
+    pub id: u64,
+    state: Mutex<State>,
+    on_loss: Notify,
+}
+
+pub(crate) struct State {
+    pub class: Class,
+    pub validity: Validity,
+    pub status: Status,
+    pub token: Token,
+    pub tenant: Tenant,
+    /// Until then the hold may be handed to a waiter in this process.
+    pub turn_ends: Moment,
+    /// An attempt for this hold went unanswered, and may still reach the server.
+    pub has_straggler: bool,
+    pub is_done: bool,
+    pub(super) is_failing: bool,
+    /// Where the hold stands in the watchdog's schedule.
+    pub(super) next_visit: Moment,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Status {
+    Held,
+    Lost(LostReason),
+    GivenUp,
+}
+
+/// The request that has the hold at present.
+#[derive(Clone, Copy)]
+pub(crate) struct Tenant {
+    pub site: Site,
+    pub since: Moment,
+    /// Who keeps the guard. `None` once it runs a body, whose call chain is more exact.
+    pub keeper: Option<Caller>,
+}
+
+impl Tenant {
+    pub fn new(site: Site, now: Moment) -> Self {
+        Self {
+            site,
+            since: now,
+            keeper: Some(Caller::current()),
+        }
+    }
+}
+
+impl Hold {
+    pub fn new(bid: Bid, class: Class, grant: Assurance, token: Token, tenant: Tenant) -> Self {
+        let turn_ends = if class.hands_off() {
+            tenant.since + class.terms.turn()
+        } else {
+            Moment::START
+        };
+        Self {
+            key: bid.key,
+            id: bid.id,
+            state: Mutex::new(State {
+                class,
+                validity: Validity::new(class.terms, grant, tenant.since),
+                status: Status::Held,
+                token,
+                tenant,
+                turn_ends,
+                has_straggler: false,
+                is_done: false,
+                is_failing: false,
+                next_visit: Moment::NEVER,
+            }),
+            on_loss: Notify::new(),
+        }
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    pub fn bid(&self) -> Bid {
+        Bid {
+            key: self.key.clone(),
+            id: self.id,
+            kind: self.state().class.kind,
+        }
+    }
+
+    /// How long the hold is certain. Anyone who asks may be the first to find that it has lapsed,
+    /// so a loss never waits for the watchdog.
+    pub fn remaining(&self, clock: &Clock) -> Result<Duration, LostReason> {
+        let state = self.state();
+        // Read under the lock, so that a renewal cannot count after a lapse has been reported.
+        let now = clock.now();
+        match (state.status, state.validity.lapse(now)) {
+            (Status::Lost(reason), _) => Err(reason),
+            (_, None) => Ok(state.validity.ends() - now),
+            (_, Some(reason)) => {
+                self.mark_lost(state, reason);
+                Err(reason)
+            }
+        }
+    }
+
+    pub fn lose(&self, reason: LostReason) {
+        self.mark_lost(self.state(), reason);
+    }
+
+    fn mark_lost(&self, mut state: MutexGuard<'_, State>, reason: LostReason) {
+        if state.status != Status::Held {
+            return;
+        }
+        state.status = Status::Lost(reason);
+        let site = state.tenant.site;
+        drop(state);
+        self.on_loss.notify_waiters();
+        telemetry::lost(site, &self.key, reason);
+    }
+
+    pub async fn lost(&self) {
+        let notified = pin!(self.on_loss.notified());
+        if self.state().status == Status::Held {
+            notified.await;
+        }
+    }
+
+    /// Puts the hold under new terms, which start now.
+    pub fn restart(&self, terms: Terms, grant: Assurance, clock: &Clock) {
+        let mut state = self.state();
+        let now = clock.now();
+        if state.validity.lapse(now).is_none() {
+            state.class.terms = terms;
+            state.validity = Validity::new(terms, grant, now);
+        }
+    }
+}
