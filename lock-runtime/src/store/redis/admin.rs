@@ -82,7 +82,7 @@ impl Session {
         };
         self.links.run(vec![call]).await;
         let answer = answer.await.unwrap_or_else(|_| Err(super::interrupted()))?;
-        let (reply, _) = self.read(answer, slot, echo)?;
+        let (reply, _) = self.read(answer, slot, &echo)?;
         Ok(reply
             .outcomes
             .into_iter()

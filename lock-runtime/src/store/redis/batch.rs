@@ -245,11 +245,11 @@ impl Batch {
             command,
             confirm: operations.iter().any(Operation::needs_confirmation),
             patience,
-            done: Box::new(move |answer| self.deal_out(&session, answer, echo)),
+            done: Box::new(move |answer| self.deal_out(&session, answer, &echo)),
         }
     }
 
-    fn deal_out(self, session: &Session, answer: Result<Answer, StoreError>, echo: u32) {
+    fn deal_out(self, session: &Session, answer: Result<Answer, StoreError>, echo: &str) {
         let (reply, unconfirmed) =
             match answer.and_then(|answer| session.read(answer, self.slot, echo)) {
                 Ok(read) => read,

@@ -85,6 +85,11 @@ impl Names {
         }
     }
 
+    /// What a call with this number sends, and its reply repeats.
+    pub fn echo(&self, number: u32) -> String {
+        [&self.client_id, itoa::Buffer::new().format(number)].concat()
+    }
+
     pub fn own_channel(&self) -> Vec<u8> {
         [
             self.prefix.as_bytes(),

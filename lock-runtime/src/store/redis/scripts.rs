@@ -33,7 +33,7 @@ pub(super) fn start_call<'a>(
     names: &Names,
     scope: &Scope,
     locks: impl ExactSizeIterator<Item = &'a str>,
-) -> (Cmd, u32) {
+) -> (Cmd, String) {
     let count = locks.len();
     // A single missing key would be let through to the slot's new node.
     let absent: &[&[u8]] = match (scope.needs_whole_slot, count) {
@@ -53,8 +53,8 @@ pub(super) fn start_call<'a>(
     for end in absent {
         command.arg([&text, *end].concat());
     }
-    let echo = fastrand::u32(..);
-    command.arg(echo).arg(text.as_slice());
+    let echo = names.echo(fastrand::u32(..));
+    command.arg(&echo).arg(text.as_slice());
     (command, echo)
 }
 
@@ -86,9 +86,9 @@ pub(super) struct ScriptReply {
 
 impl ScriptReply {
     /// Gives `None` for anything but the reply to the call with this echo.
-    pub fn parse(value: Value, echo: u32) -> Option<Self> {
+    pub fn parse(value: Value, echo: &str) -> Option<Self> {
         let mut items = Items::of(value)?;
-        if items.next::<u32>()? != echo {
+        if items.next::<String>()? != echo {
             return None;
         }
         let (stamp, mut outcomes) = (items.next()?, Vec::new());

@@ -28,7 +28,7 @@ impl Session {
         &self,
         answer: Answer,
         slot: u16,
-        echo: u32,
+        echo: &str,
     ) -> Result<(ScriptReply, Option<StoreError>), StoreError> {
         let Some(reply) = ScriptReply::parse(answer.value, echo) else {
             self.links.retire(slot);

@@ -138,7 +138,6 @@ local function none_exist(first, last, with_locks)
 end
 
 local releases, operations = tonumber(ARGV[3]), (#ARGV - 4) / 2
-sender = ARGV[5] and string.match(ARGV[5], '^%x+')
 
 if ARGV[4] ~= '0' then
   perform(0, function() stamp(tonumber(ARGV[4])) end)

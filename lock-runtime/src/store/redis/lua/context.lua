@@ -1,6 +1,6 @@
 -- What every script starts from. A script is this file and some of the others, joined.
 --
--- ARGV[1]  a number that the reply echoes, so that it cannot be taken for another's
+-- ARGV[1]  the client's id and a number. The reply echoes it, so that it cannot be taken for another's
 -- ARGV[2]  how the library's own keys start: the prefix, 0xFF and, on a cluster, the slot's tag
 
 local call, try = redis.call, redis.pcall

@@ -3,9 +3,6 @@
 
 local QUEUE_TTL = 1000
 
--- The client that sent this script, if its notices can go back in the reply.
-local sender
-
 -- Bounds a script's work when many waiters are dead or can enter at once.
 local spare_steps = 128
 
@@ -31,7 +28,7 @@ end
 local function notify(field, attempt, granted_stamp)
   local client, bid = string.match(field, '^(%x+):(%d+)')
   local message = bid .. ' ' .. attempt .. ' ' .. granted_stamp
-  if client == sender then
+  if client == string.sub(ARGV[1], 1, #client) then
     report(0, { 'notice', message })
   else
     try('PUBLISH', string.match(own, '^[^\255]*\255') .. client, message)

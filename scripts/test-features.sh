@@ -1,0 +1,9 @@
+#!/bin/sh
+# Lints the runtime with no feature, and with each feature alone.
+set -eu
+cd "$(dirname "$0")/.."
+
+for feature in "" tls sentinel cluster metrics testing axum actix; do
+    echo "Features: ${feature:-none}"
+    cargo clippy --quiet -p lock-runtime --no-default-features --features "$feature" -- -D warnings
+done
