@@ -62,8 +62,8 @@ end
 local function has_room(key, kind, mode)
   if not mode then
     return true
-  elseif kind == 'read' then
-    return mode == PRIVATE_READ or mode == 'read' and reader_mode(key) == 'read'
+  elseif kind == 'read' or kind == PRIVATE_READ then
+    return mode == PRIVATE_READ or mode == kind and reader_mode(key) == 'read'
   end
   return kind == mode and is_shared(kind) and call('HLEN', key) <= tonumber(string.match(kind, '%d+'))
 end

@@ -8,7 +8,9 @@ local spare_steps = 128
 
 local function enqueue(key, field, request)
   local queue, waiters = own .. 'queue:' .. key, own .. 'waiters:' .. key
-  local entry = digits(now() + QUEUE_TTL) .. ' ' .. request.kind .. ' ' .. request.ttl .. ' ' .. request.attempt
+  -- Whoever passes the lock on may have rights that this reader lacks.
+  local kind = request.kind == 'read' and reader_mode(key) or request.kind
+  local entry = digits(now() + QUEUE_TTL) .. ' ' .. kind .. ' ' .. request.ttl .. ' ' .. request.attempt
   call('HSET', waiters, field, entry)
   keep_at_least(waiters, digits(QUEUE_TTL))
   call('ZADD', queue, 'NX', call('HINCRBY', waiters, 'arrivals', '1'), field)
