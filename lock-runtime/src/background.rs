@@ -5,6 +5,7 @@ use std::future;
 
 use once_cell::sync::Lazy;
 use tokio::runtime::{Builder, Handle};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, Sleep};
 
 static HANDLE: Lazy<Handle> = Lazy::new(|| {
@@ -23,6 +24,15 @@ static HANDLE: Lazy<Handle> = Lazy::new(|| {
 
 pub(crate) fn handle() -> &'static Handle {
     &HANDLE
+}
+
+/// Runs a task on our runtime. Unlike a bare task, it ends when the returned set is dropped.
+pub(crate) fn spawn_owned<T: Send + 'static>(
+    task: impl Future<Output = T> + Send + 'static,
+) -> JoinSet<T> {
+    let mut set = JoinSet::new();
+    set.spawn_on(task, handle());
+    set
 }
 
 /// The runtime that is polling the caller, or ours if some other executor is.

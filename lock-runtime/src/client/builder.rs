@@ -10,13 +10,20 @@ use crate::error::LockError;
 use crate::failure::Failure;
 use crate::request::limits::check_duration;
 use crate::store::memory::MemoryServer;
+use crate::store::quorum::QuorumStore;
 use crate::store::redis::RedisStore;
-use crate::store::redis::topology::Settings;
+use crate::store::redis::topology::{Settings, Topology};
 use crate::store::{Identity, Notices, SharedStore, StoreError};
 use crate::table::Table;
 
 const MAX_LABEL_BYTES: usize = 256;
 const MAX_PREFIX_BYTES: usize = 256;
+
+#[derive(Clone)]
+pub(super) enum Servers {
+    One(String),
+    Quorum(Vec<String>),
+}
 
 /// The settings of a [`Client`], from [`Client::builder`].
 ///
@@ -35,16 +42,16 @@ const MAX_PREFIX_BYTES: usize = 256;
 #[derive(Clone)]
 #[must_use = "a builder does nothing until `build` is called"]
 pub struct ClientBuilder {
-    url: String,
+    servers: Servers,
     prefix: String,
     label: Option<String>,
     pub(super) settings: Settings,
 }
 
 impl ClientBuilder {
-    pub(super) fn new(url: &str) -> Self {
+    pub(super) fn new(servers: Servers) -> Self {
         Self {
-            url: url.to_owned(),
+            servers,
             prefix: "lock:".to_owned(),
             label: None,
             settings: Settings::default(),
@@ -94,7 +101,13 @@ impl ClientBuilder {
 
         let identity = new_identity(label)?;
         let clock = Clock::system();
-        let store = self.open_store(&self.url, &identity, &clock);
+        let store = match &self.servers {
+            Servers::One(url) => self.open_store(url, &identity, &clock),
+            Servers::Quorum(urls) => {
+                QuorumStore::open(urls, &self.prefix, &self.settings, &identity)
+                    .map(|store| Arc::new(store) as _)
+            }
+        };
         let store = store.map_err(|error| Failure::from(error).about([]))?;
         Ok(Client::from_table(Table::new(
             store, identity, clock, timeout,
@@ -118,8 +131,8 @@ impl ClientBuilder {
                 Ok(MemoryServer::new(clock.clone()).connect(identity))
             }
             _ => {
-                let store = RedisStore::open(url, &self.prefix, self.settings.clone(), identity)?;
-                Ok(Arc::new(store))
+                let topology = Topology::open(url, self.settings.clone(), Arc::clone(identity))?;
+                Ok(Arc::new(RedisStore::new(topology, &self.prefix, identity)?))
             }
         }
     }

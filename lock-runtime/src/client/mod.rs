@@ -1,6 +1,7 @@
 //! The handle through which locks are taken.
 
 mod builder;
+mod connection_options;
 pub(crate) mod global;
 mod operations;
 mod snapshot;
@@ -16,6 +17,7 @@ use crate::request::LockRequest;
 use crate::store::Key;
 use crate::table::Table;
 pub use builder::ClientBuilder;
+use builder::Servers;
 pub(crate) use builder::{default_label, new_identity};
 pub use snapshot::{HoldInfo, Snapshot, WaitInfo};
 
@@ -71,7 +73,22 @@ impl Client {
 
     /// Starts a client with other settings. See [`open`](Self::open) for the URLs.
     pub fn builder(url: impl AsRef<str>) -> ClientBuilder {
-        ClientBuilder::new(url.as_ref())
+        ClientBuilder::new(Servers::One(url.as_ref().to_owned()))
+    }
+
+    /// Starts a client for Redlock: a lock is held while a majority of these independent servers
+    /// say so. Every process must list the same ones, usually three or five.
+    ///
+    /// A server that has been up for less than a lock's lease may have forgotten a holder, so its
+    /// vote counts only if all the others agree. A quorum has no semaphores and no fair locks.
+    ///
+    /// ```
+    /// let client = lock_runtime::Client::quorum(["redis://a", "redis://b", "redis://c"]).build()?;
+    /// # Ok::<(), lock_runtime::LockError>(())
+    /// ```
+    pub fn quorum(urls: impl IntoIterator<Item: AsRef<str>>) -> ClientBuilder {
+        let urls = urls.into_iter().map(|url| url.as_ref().to_owned());
+        ClientBuilder::new(Servers::Quorum(urls.collect()))
     }
 
     pub(crate) fn from_table(table: Arc<Table>) -> Self {

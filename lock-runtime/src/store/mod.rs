@@ -2,6 +2,7 @@
 
 pub(crate) mod memory;
 mod notices;
+pub(crate) mod quorum;
 pub(crate) mod redis;
 mod request;
 
@@ -72,7 +73,8 @@ pub(crate) trait Store: Send + Sync {
     /// the word of replicas or of other nodes.
     fn trusts_passed_grants(&self, key: &str) -> bool;
 
-    /// Whether the store can keep one order of arrival and one count of holders for a key.
+    /// Whether the store can keep one order of arrival and one count of holders for a key. If not,
+    /// every bid that has made an attempt must be released, and an error spends the bid.
     fn has_one_authority(&self) -> bool {
         true
     }

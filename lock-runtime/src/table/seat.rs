@@ -116,13 +116,16 @@ impl Seat {
                 }
             }
             Ok(Verdict::Done) => {
-                self.is_known = self.has_straggler;
+                self.is_known = self.leaves_traces();
                 return Err(Failure::Done);
             }
             Ok(Verdict::Refused(refusal)) => self.on_refusal(refusal, has_queued),
             Err(error) => {
                 self.has_straggler |= error.may_have_run;
                 self.is_known |= error.may_have_run;
+                if !self.table.store.has_one_authority() {
+                    self.replace_bid(has_queued);
+                }
                 (error.into(), self.next_poll_delay())
             }
         };
@@ -200,7 +203,7 @@ impl Seat {
     }
 
     fn on_refusal(&mut self, refusal: Refusal, queued: bool) -> (Failure, Duration) {
-        self.is_known = queued || self.has_straggler;
+        self.is_known = queued || self.leaves_traces();
         if refusal.bid_is_spent {
             self.replace_bid(queued);
         }
@@ -224,6 +227,11 @@ impl Seat {
             failure,
             refusal.retry_in.map_or(poll, |soon| poll.min(soon)),
         )
+    }
+
+    /// Whether the store may have the bid even after an answer that says it does not.
+    fn leaves_traces(&self) -> bool {
+        self.has_straggler || !self.table.store.has_one_authority()
     }
 
     fn replace_bid(&mut self, queued: bool) {

@@ -5,6 +5,7 @@
 
 mod admin;
 mod batch;
+mod check;
 mod lane;
 mod names;
 mod scripts;
@@ -23,10 +24,11 @@ use super::{
 use crate::background;
 use crate::report::{Finding, LockInfo};
 use batch::{Operation, Responder};
+use check::Checkup;
 use lane::Lanes;
 use names::Names;
 use session::Session;
-use topology::{Settings, Topology};
+use topology::Topology;
 use wakeups::Wakeups;
 
 /// What all of a store's connections share.
@@ -42,16 +44,16 @@ pub(crate) struct RedisStore {
     /// Used on the background thread only.
     admin: Session,
     wakeups: Wakeups,
+    checkup: Checkup,
 }
 
 impl RedisStore {
-    pub fn open(
-        url: &str,
+    pub fn new(
+        topology: Arc<Topology>,
         prefix: &str,
-        settings: Settings,
         identity: &Arc<Identity>,
     ) -> Result<Self, StoreError> {
-        let topology = Topology::open(url, settings, Arc::clone(identity))?;
+        let checkup = Checkup::new(Arc::clone(&topology), prefix);
         let names = Names::new(prefix, identity, &topology)?;
         let wakeups = Wakeups::new(
             Arc::clone(&topology),
@@ -68,6 +70,7 @@ impl RedisStore {
             admin: Session::new(&server),
             server,
             wakeups,
+            checkup,
         })
     }
 
@@ -90,9 +93,7 @@ impl RedisStore {
     {
         let request = request(self.admin.clone());
         requested(async move {
-            // Unlike a bare task, a set ends the request if its caller is dropped.
-            let mut task = tokio::task::JoinSet::new();
-            task.spawn_on(request, background::handle());
+            let mut task = background::spawn_owned(request);
             let answer = task.join_next().await.and_then(Result::ok);
             answer.unwrap_or_else(|| Err(interrupted()))
         })
@@ -105,6 +106,7 @@ fn interrupted() -> StoreError {
 
 impl Store for RedisStore {
     fn acquire(&self, attempt: Attempt) -> Reply<Verdict> {
+        self.checkup.warn_once();
         self.batched(|responder| Operation::Acquire(attempt, responder))
     }
 
@@ -154,8 +156,6 @@ impl Store for RedisStore {
     }
 
     fn check(&self) -> Reply<Vec<Finding>> {
-        self.in_background(
-            |session| async move { session.links.scan(b"").await.map(|_| Vec::new()) },
-        )
+        self.in_background(|_| self.checkup.findings())
     }
 }

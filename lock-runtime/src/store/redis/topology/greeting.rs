@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use redis::Value;
+use redis::{Cmd, Value};
 
 use super::explain::parse;
 use super::{Address, Node, Stream, Topology, error_text, is_refusal};
@@ -65,16 +65,25 @@ impl Run {
     }
 }
 
+pub(crate) struct Greeting {
+    pub stream: Stream,
+    pub info: Option<Info>,
+    /// To the caller's own commands.
+    pub replies: Vec<Value>,
+}
+
 impl Topology {
-    /// Connects to `node`, and makes sure that it is the kind of primary that the URL promised.
-    pub(super) async fn greet(&self, node: &Node) -> Result<(Stream, Option<Info>), StoreError> {
+    /// Connects to `node`, makes sure that it is the kind of primary that the URL promised, and
+    /// sends `commands`.
+    pub async fn greet(&self, node: &Node, commands: &[Cmd]) -> Result<Greeting, StoreError> {
         let mut opening = vec![redis::cmd("HELLO").arg(2).take(), redis::cmd("INFO")];
         if self.connector.database != 0 {
             opening.push(redis::cmd("SELECT").arg(self.connector.database).take());
         }
-        let (stream, replies) = self.connector.dial(&node.address, &opening).await?;
-        let mut replies = replies.into_iter();
-        let mut next = || replies.next().unwrap_or(Value::Nil);
+        opening.extend_from_slice(commands);
+        let (stream, mut replies) = self.connector.dial(&node.address, &opening).await?;
+        let mut own = replies.drain(..opening.len() - commands.len());
+        let mut next = || own.next().unwrap_or(Value::Nil);
 
         // `HELLO` needs no rights, but a proxy may not know it.
         let hello: HashMap<String, Value> = parse(next()).unwrap_or_default();
@@ -94,7 +103,12 @@ impl Topology {
             return Err(self.unselectable(&error));
         }
         self.note_run(Run::new(info.as_ref()));
-        Ok((stream, info))
+        drop(own);
+        Ok(Greeting {
+            stream,
+            info,
+            replies,
+        })
     }
 
     fn check_mode(&self, address: &Address, mode: Option<&str>) -> Result<(), StoreError> {

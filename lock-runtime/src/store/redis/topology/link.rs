@@ -8,6 +8,7 @@ use redis::{AsyncConnectionConfig, Cmd, Pipeline, RedisConnectionInfo, RedisErro
 use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
 
+use super::greeting::Greeting;
 use super::replicas::Waits;
 use super::{Address, Connector, Node, Stream, Topology};
 use crate::store::StoreError;
@@ -103,7 +104,7 @@ impl Link {
 
 async fn drive(topology: Arc<Topology>, node: Arc<Node>, state: Arc<State>) {
     let connect = async {
-        let (stream, info) = topology.greet(&node).await?;
+        let Greeting { stream, info, .. } = topology.greet(&node, &[]).await?;
         topology.take_first_count(&node, info.as_ref()).await?;
         multiplex(&node.address, stream).await
     };

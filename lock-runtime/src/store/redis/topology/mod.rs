@@ -12,6 +12,7 @@ mod dispatch;
 mod explain;
 mod greeting;
 mod link;
+mod links;
 mod node;
 mod replicas;
 mod routes;
@@ -34,10 +35,10 @@ pub(crate) use call::{Answer, Call, Script};
 pub(crate) use connector::{Connector, Stream, replies};
 pub(crate) use credentials::CredentialSource;
 pub use credentials::Credentials;
-pub(crate) use dispatch::Links;
 pub(crate) use explain::{error_text, explain, is_refusal};
 pub(crate) use greeting::{Info, Run};
 pub(crate) use link::Line;
+pub(crate) use links::Links;
 pub(crate) use node::{Address, Node};
 pub(crate) use routes::Routes;
 use url::{Layout, Target};
@@ -156,6 +157,14 @@ impl Topology {
             Some(demanded) => demanded > 0,
             None => (self.routes.owner(slot)).is_none_or(|node| !node.replicas.stands_alone()),
         }
+    }
+
+    /// Waits for the first lookup, within the timeout.
+    pub async fn primaries(&self) -> Result<Vec<Arc<Node>>, StoreError> {
+        (self
+            .connector
+            .in_time(&self.seeds[0], self.routes.primaries()))
+        .await
     }
 
     pub fn links(self: &Arc<Self>) -> Links {

@@ -112,12 +112,12 @@ impl Default for Waits {
 
 impl Link {
     /// The reply to a `WAIT` that was sent after this call began.
-    async fn shared_wait(&self, wanted: u32) -> Result<Value, StoreError> {
+    async fn shared_wait(&self, needed: u32) -> Result<Value, StoreError> {
         let too_early = self.waits.started.load(Ordering::SeqCst);
         let mut last = self.waits.last_shared.lock().await;
         if last.0 <= too_early {
             let number = self.waits.started.fetch_add(1, Ordering::SeqCst) + 1;
-            *last = (number, self.ask(&wait(wanted)).await?);
+            *last = (number, self.ask(&wait(needed)).await?);
         }
         Ok(last.1.clone())
     }
@@ -140,7 +140,7 @@ pub(super) struct Riders<'a> {
 
 impl Riders<'_> {
     pub fn commands(&self) -> impl Iterator<Item = Cmd> {
-        let wait = self.wait.iter().map(|(wanted, _)| wait(*wanted));
+        let wait = self.wait.iter().map(|(needed, _)| wait(*needed));
         wait.chain(self.recount.then(replication_info))
     }
 
@@ -167,7 +167,12 @@ pub(super) enum Doubt {
 }
 
 impl Topology {
-    fn wanted(&self, node: &Node) -> u32 {
+    /// Short of the timeout, so that the caller learns the cause and not just that time ran out.
+    pub(super) fn confirmation_time(&self) -> Duration {
+        self.timeout() * 3 / 4
+    }
+
+    fn needed(&self, node: &Node) -> u32 {
         (self.replicas.or_else(|| node.replicas.get().expected)).unwrap_or(0)
     }
 
@@ -178,27 +183,28 @@ impl Topology {
     }
 
     pub(super) fn riders<'a>(&self, link: &'a Link) -> Riders<'a> {
-        let wanted = self.wanted(&link.node);
-        let turn = (wanted > 0).then(|| link.waits.pipelined.try_acquire().ok());
+        let needed = self.needed(&link.node);
+        let turn = (needed > 0).then(|| link.waits.pipelined.try_acquire().ok());
         let recount = self
             .replicas
             .is_none()
             .then(|| link.node.replicas.claim_recount());
         if recount == Some(Some(true)) {
-            let (node, line) = (Arc::clone(&link.node), self.line_to(&link.node));
+            let node = Arc::clone(&link.node);
+            let count = count_blindly(self.line_to(&node));
             tokio::spawn(async move {
-                if let Ok(connected) = count_blindly(line).await {
+                if let Ok(connected) = count.await {
                     node.replicas.raise(connected);
                 }
             });
         }
         Riders {
-            wait: turn.flatten().map(|turn| (wanted, turn)),
+            wait: turn.flatten().map(|turn| (needed, turn)),
             recount: recount == Some(Some(false)),
         }
     }
 
-    pub fn line_to(&self, node: &Node) -> Line {
+    fn line_to(&self, node: &Node) -> Line {
         Line::new(node.address.clone(), &self.connector)
     }
 
@@ -218,7 +224,7 @@ impl Topology {
             None => return Ok(()),
         };
         if is_first && connected < node.replicas.get().listed {
-            let give_up = tokio::time::Instant::now() + self.timeout() * 3 / 4;
+            let give_up = tokio::time::Instant::now() + self.confirmation_time();
             self.vouch_for(node, Instant::now(), give_up).await?;
         }
         node.replicas.raise(connected);
@@ -229,9 +235,9 @@ impl Topology {
 
     /// Whether writes just answered by `node` count with no more ado.
     pub(super) fn is_confirmed(&self, node: &Node, wait_reply: Option<&Value>) -> bool {
-        let wanted = self.wanted(node);
+        let needed = self.needed(node);
         let has_acks =
-            wanted == 0 || matches!(wait_reply, Some(Value::Int(acks)) if *acks >= wanted.into());
+            needed == 0 || matches!(wait_reply, Some(Value::Int(acks)) if *acks >= needed.into());
         has_acks && !self.has_unseen_rival(node)
     }
 
@@ -252,15 +258,15 @@ impl Topology {
     ) -> Result<(), Doubt> {
         let node = &link.node;
         let answered_at = Instant::now();
-        while let wanted @ 1.. = self.wanted(node) {
+        while let needed @ 1.. = self.needed(node) {
             let reply = match wait_reply.take() {
                 Some(reply) => reply,
-                None => link.shared_wait(wanted).await.map_err(Doubt::Void)?,
+                None => link.shared_wait(needed).await.map_err(Doubt::Void)?,
             };
             let Some(acks) = self.read_wait(link, reply)? else {
                 break;
             };
-            if acks >= wanted {
+            if acks >= needed {
                 break;
             }
             self.routes.look_again();
@@ -273,7 +279,7 @@ impl Topology {
                 .map_err(Doubt::Void)?
                 .map(|info| info.online_replicas()))
             .or((answered_at.elapsed() > self.timeout() / 4).then_some(acks));
-            let lost_some = connected.filter(|&connected| connected < wanted);
+            let lost_some = connected.filter(|&connected| connected < needed);
             if let (Some(connected), None) = (lost_some, self.replicas) {
                 (self.vouch_for(node, Instant::now(), give_up).await).map_err(Doubt::Void)?;
                 node.replicas.0.lock().expected = Some(connected);
@@ -281,7 +287,7 @@ impl Topology {
                 || (!insist && connected.is_some())
                 || tokio::time::Instant::now() >= give_up
             {
-                return Err(Doubt::Unconfirmed(too_few(node, acks, wanted)));
+                return Err(Doubt::Unconfirmed(too_few(node, acks, needed)));
             }
         }
         if self.has_unseen_rival(node) {
@@ -355,9 +361,9 @@ async fn count_blindly(mut line: Line) -> Result<u32, StoreError> {
     }
 }
 
-fn too_few(node: &Node, acks: u32, wanted: u32) -> StoreError {
+fn too_few(node: &Node, acks: u32, needed: u32) -> StoreError {
     StoreError::transient(format!(
-        "only {acks} of {wanted} replicas of {} confirmed the lock; restore replication, or ask \
+        "only {acks} of {needed} replicas of {} confirmed the lock; restore replication, or ask \
          for fewer with `replicas(n)`",
         node.address
     ))

@@ -10,6 +10,7 @@ use redis::Value;
 use tokio::task::JoinSet;
 
 use super::topology::Topology;
+use crate::background::spawn_owned;
 use crate::store::{Identity, Watch};
 pub(super) use own::read_notice;
 use redisson::Watches;
@@ -48,22 +49,16 @@ impl Wakeups {
                 channel: self.own_channel.clone(),
                 is_proven: Arc::clone(&self.is_proven),
             };
-            in_background(listener.run())
+            spawn_owned(listener.run())
         });
         self.is_proven.load(Ordering::Acquire)
     }
 
     /// Nudges `bid` once the subscriptions stand, and at each message on them.
     pub fn watch(&self, channels: Vec<Vec<u8>>, slot: u16, bid: u64) -> Watch {
-        (self.watcher).get_or_init(|| in_background(Arc::clone(&self.watches).run()));
+        (self.watcher).get_or_init(|| spawn_owned(Arc::clone(&self.watches).run()));
         Box::new(self.watches.add(channels, slot, bid))
     }
-}
-
-fn in_background(task: impl Future<Output = ()> + Send + 'static) -> JoinSet<()> {
-    let mut set = JoinSet::new();
-    set.spawn_on(task, crate::background::handle());
-    set
 }
 
 /// What a subscribed connection receives: a kind such as `message`, a channel, and a payload.

@@ -1,0 +1,67 @@
+//! The builder's options for TLS and for logging in.
+
+use std::error::Error;
+use std::sync::Arc;
+
+use futures_util::TryFutureExt;
+
+use super::ClientBuilder;
+use crate::store::redis::topology::{CredentialSource, Credentials};
+
+impl ClientBuilder {
+    /// Trusts the certificates in `pem` in place of the system's. The URL must be a `rediss` one.
+    ///
+    /// ```no_run
+    /// # fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let client = lock_runtime::Client::builder("rediss://redis.internal:6380")
+    ///     .tls_ca_pem(std::fs::read("ca.pem")?)
+    ///     .build()?;
+    /// # Ok(()) }
+    /// ```
+    #[cfg(feature = "tls")]
+    pub fn tls_ca_pem(mut self, pem: impl AsRef<[u8]>) -> Self {
+        self.settings.tls_ca_pem = Some(pem.as_ref().to_vec());
+        self
+    }
+
+    /// Presents a client certificate: its chain, leaf first, and its unencrypted private key.
+    /// If one file has both, pass its contents twice.
+    ///
+    /// ```no_run
+    /// # fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let client = lock_runtime::Client::builder("rediss://redis.internal:6380")
+    ///     .tls_identity_pem(std::fs::read("client.crt")?, std::fs::read("client.key")?)
+    ///     .build()?;
+    /// # Ok(()) }
+    /// ```
+    #[cfg(feature = "tls")]
+    pub fn tls_identity_pem(mut self, chain: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
+        self.settings.tls_identity_pem = Some((chain.as_ref().to_vec(), key.as_ref().to_vec()));
+        self
+    }
+
+    /// Logs in with what `fetch` returns, in place of the URL's user and password.
+    ///
+    /// It is asked for each new connection, and again if the server refuses the login. It also runs
+    /// on the thread that renews leases, so it must not block, and its time counts towards the
+    /// [timeout](Self::timeout). Sentinels are not sent these credentials.
+    ///
+    /// ```
+    /// use lock_runtime::{Client, Credentials};
+    ///
+    /// # async fn current_password() -> std::io::Result<String> { Ok(String::new()) }
+    /// let client = Client::builder("redis://redis.internal")
+    ///     .credentials(async || current_password().await.map(|it| Credentials::new("locks", it)))
+    ///     .build()?;
+    /// # Ok::<_, lock_runtime::LockError>(())
+    /// ```
+    pub fn credentials<F, E>(mut self, fetch: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Credentials, E>> + Send + 'static,
+        E: Into<Box<dyn Error + Send + Sync>> + 'static,
+    {
+        let source = move || Box::pin(fetch().map_err(Into::into)) as _;
+        self.settings.credentials = Some(CredentialSource(Arc::new(source)));
+        self
+    }
+}

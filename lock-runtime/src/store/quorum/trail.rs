@@ -1,0 +1,162 @@
+//! Keeps one bid's requests to each node in order.
+//!
+//! The quorum answers before its slowest node has. Without an order, a release could overtake the
+//! attempt that it is meant to follow, and an undo could remove a later grant.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use super::member::Member;
+use super::round::pause;
+use crate::background;
+use crate::memory_use::shrink_if_sparse;
+use crate::store::{Attempt, Bid, Release, Severity, StoreError};
+
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const LONGEST_RETRY: Duration = Duration::from_secs(1);
+
+/// After this, a node that missed a release is left to the lease.
+const RETRY_LIMIT: Duration = Duration::from_secs(60);
+
+/// What one node may have of a bid.
+#[derive(Clone, Copy, Debug, Default)]
+#[allow(
+    clippy::struct_excessive_bools,
+    reason = "each can hold without the others"
+)]
+pub(super) struct Trace {
+    /// As a holder or in the queue.
+    pub is_known: bool,
+    /// It granted the latest attempt.
+    pub has_granted: bool,
+    /// An attempt went unanswered, and may yet arrive.
+    pub has_straggler: bool,
+    /// An undo went unanswered and may yet arrive, so a grant from this node would prove nothing.
+    pub is_spoilt: bool,
+}
+
+impl Trace {
+    const UNKNOWN: Self = Self {
+        is_known: true,
+        has_granted: false,
+        has_straggler: true,
+        is_spoilt: true,
+    };
+}
+
+/// By node: where the bid's latest request there leaves its trace. `None` before the first.
+type Ends = Vec<Option<oneshot::Receiver<Trace>>>;
+
+fn next_turns(ends: &mut Ends) -> Vec<Turn> {
+    let turn = |end: &mut Option<_>| {
+        let (next, new_end) = oneshot::channel();
+        let previous = end.replace(new_end);
+        Turn { previous, next }
+    };
+    ends.iter_mut().map(turn).collect()
+}
+
+/// Each bid's requests and its lease, from its first attempt to its release.
+pub(super) struct Trails {
+    nodes: usize,
+    bids: Mutex<HashMap<u64, (Ends, Duration)>>,
+}
+
+impl Trails {
+    pub fn new(nodes: usize) -> Arc<Self> {
+        let bids = Mutex::default();
+        Arc::new(Self { nodes, bids })
+    }
+
+    fn fresh_ends(&self) -> Ends {
+        (0..self.nodes).map(|_| None).collect()
+    }
+
+    pub fn turns_to_attempt(&self, attempt: &Attempt) -> Vec<Turn> {
+        let mut bids = self.bids.lock();
+        let (ends, _) =
+            (bids.entry(attempt.bid.id)).or_insert_with(|| (self.fresh_ends(), attempt.ttl));
+        next_turns(ends)
+    }
+
+    /// None if the bid has been released meanwhile.
+    pub fn turns_to_undo(&self, bid: &Bid) -> Vec<Turn> {
+        let mut bids = self.bids.lock();
+        (bids.get_mut(&bid.id).map(|(ends, _)| next_turns(ends))).unwrap_or_default()
+    }
+
+    /// Forgets the bid. Also returns for how long a node may have it.
+    pub fn turns_to_release(&self, bid: &Bid) -> (Vec<Turn>, Duration) {
+        let mut bids = self.bids.lock();
+        let (mut ends, ttl) = bids.remove(&bid.id).unwrap_or_else(|| {
+            // This is a retry. Turns that never end leave every trace unknown, and the first try
+            // is still seeing to the nodes that failed.
+            let mut ends = self.fresh_ends();
+            next_turns(&mut ends);
+            (ends, Duration::ZERO)
+        });
+        shrink_if_sparse(&mut bids);
+        (next_turns(&mut ends), ttl)
+    }
+}
+
+/// The right to send to one node, once the bid's earlier requests there have ended.
+pub(super) struct Turn {
+    previous: Option<oneshot::Receiver<Trace>>,
+    next: oneshot::Sender<Trace>,
+}
+
+impl Turn {
+    pub async fn begin(&mut self) -> Trace {
+        match self.previous.take() {
+            Some(previous) => previous.await.unwrap_or(Trace::UNKNOWN),
+            None => Trace::default(),
+        }
+    }
+
+    pub fn end(self, trace: Trace) {
+        self.next.send(trace).ok();
+    }
+}
+
+/// Ends a bid on one node. If that fails it is tried again for `ttl`, behind the caller.
+pub(super) async fn release(
+    member: Arc<Member>,
+    mut turn: Turn,
+    mut release: Release,
+    ttl: Duration,
+) -> Result<bool, StoreError> {
+    let trace = turn.begin().await;
+    if !trace.is_known && release.done_for.is_none() {
+        return Ok(false);
+    }
+    release.bar_stragglers = trace.has_straggler;
+    let answer = member.attend(member.store.release(release.clone())).await;
+    if trace.is_known
+        && answer
+            .as_ref()
+            .is_err_and(|error| error.severity == Severity::Transient)
+    {
+        background::handle().spawn(persist(member, release, ttl.min(RETRY_LIMIT)));
+    }
+    answer
+}
+
+async fn persist(member: Arc<Member>, release: Release, period: Duration) {
+    let (start, mut delay) = (Instant::now(), FIRST_RETRY);
+    while start.elapsed() < period {
+        pause(delay).await;
+        delay = LONGEST_RETRY.min(delay * 2);
+        if member
+            .attend(member.store.release(release.clone()))
+            .await
+            .is_ok()
+        {
+            return;
+        }
+    }
+}

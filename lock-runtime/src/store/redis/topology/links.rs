@@ -1,0 +1,134 @@
+//! One runtime's connections to the primaries.
+
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use parking_lot::Mutex;
+use redis::{Cmd, Value};
+use tokio::time::{Instant, timeout_at};
+
+use super::dispatch::Dispatch;
+use super::explain::parse;
+use super::link::Link;
+use super::{Call, Node, Topology};
+use crate::store::StoreError;
+
+/// While a call goes unanswered, a new primary is looked for this often.
+const WORRY_PERIOD: Duration = Duration::from_millis(200);
+
+/// Keeps a server that stays read-only from causing a storm of reconnections.
+const START_OVER_PERIOD: Duration = Duration::from_millis(250);
+
+/// Each is opened when first needed, on the runtime that needs it.
+#[derive(Clone)]
+pub(crate) struct Links {
+    pub(super) topology: Arc<Topology>,
+    open: Arc<Mutex<Vec<Arc<Link>>>>,
+}
+
+impl Links {
+    pub(super) fn new(topology: Arc<Topology>) -> Self {
+        let open = Arc::default();
+        Self { topology, open }
+    }
+
+    /// Answers each call once, as soon as its node has, and within the timeout. Never resends a call
+    /// that may have run.
+    pub async fn run(&self, calls: Vec<Call>) {
+        Dispatch::new(self).run(calls).await;
+    }
+
+    /// The hashes that match `pattern`, on every primary. The timeout applies to each step.
+    pub async fn scan(&self, pattern: &[u8]) -> Result<Vec<Vec<u8>>, StoreError> {
+        let primaries = self.topology.primaries().await?;
+        let scans = primaries.iter().map(|node| async move {
+            let (mut cursor, mut keys) = (0_u64, Vec::new());
+            loop {
+                let mut step = redis::cmd("SCAN");
+                step.arg(cursor).arg("MATCH").arg(pattern);
+                step.arg(&["COUNT", "1000", "TYPE", "hash"]);
+                let found: Vec<Vec<u8>>;
+                (cursor, found) = parse(self.ask(node, &step).await?)?;
+                keys.extend(found);
+                if cursor == 0 {
+                    return Ok::<_, StoreError>(keys);
+                }
+            }
+        });
+        let mut keys = try_join_all(scans).await?.concat();
+        keys.sort_unstable();
+        keys.dedup();
+        Ok(keys)
+    }
+
+    /// Sends a plain command. An error from the server is a reply like any other.
+    pub async fn ask(&self, node: &Arc<Node>, command: &Cmd) -> Result<Value, StoreError> {
+        let link = self.link_to(node);
+        let reply = pin!(link.ask(command));
+        self.attend(&link, Instant::now(), None, reply).await
+    }
+
+    /// Gives up the connections to the slot's primary, which is read-only or out of step.
+    pub fn retire(&self, slot: u16) {
+        let Some(owner) = self.topology.routes.owner(slot) else {
+            return;
+        };
+        let current = |link: &&Arc<Link>| Arc::ptr_eq(&link.node, &owner) && link.is_open();
+        let link = self.open.lock().iter().find(current).cloned();
+        if let Some(link) = link {
+            self.topology.start_over(&link);
+        }
+    }
+
+    pub(super) fn link_to(&self, node: &Arc<Node>) -> Arc<Link> {
+        let mut open = self.open.lock();
+        let usable = |link: &&Arc<Link>| Arc::ptr_eq(&link.node, node) && !link.is_retired();
+        if let Some(link) = open.iter().find(usable) {
+            return Arc::clone(link);
+        }
+        open.retain(|link| !link.is_retired());
+        let link = Link::open(&self.topology, node);
+        open.push(Arc::clone(&link));
+        link
+    }
+
+    /// Awaits `exchange` until the timeout, and acts on the link's silence meanwhile.
+    pub(super) async fn attend<T>(
+        &self,
+        link: &Link,
+        start: Instant,
+        patience: Option<Duration>,
+        mut exchange: Pin<&mut impl Future<Output = Result<T, StoreError>>>,
+    ) -> Result<T, StoreError> {
+        let timeout = self.topology.timeout();
+        let patience = patience.unwrap_or(timeout).min(timeout);
+        let mut waited = Duration::ZERO;
+        while waited < timeout {
+            let limit = if waited < patience { patience } else { timeout };
+            waited = limit.min(waited + WORRY_PERIOD);
+            if let Ok(outcome) = timeout_at(start + waited, &mut exchange).await {
+                return outcome;
+            }
+            self.topology.routes.look_again();
+            if waited >= patience {
+                link.retire();
+            }
+        }
+        let mut error = self.topology.connector.silence(&link.node.address);
+        error.may_have_run = link.is_open();
+        Err(error)
+    }
+}
+
+impl Topology {
+    /// Reconnects to the link's address from every runtime, and looks for a new primary.
+    pub(super) fn start_over(&self, link: &Link) {
+        link.retire();
+        if link.node.known_since.elapsed() >= START_OVER_PERIOD {
+            self.routes.start_over_with(&link.node);
+        }
+        self.routes.look_again();
+    }
+}

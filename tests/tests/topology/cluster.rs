@@ -1,0 +1,163 @@
+use std::time::{Duration, Instant};
+
+use lock_runtime::Client;
+use lock_tests::{Cluster, PATIENCE, Server, eventually, eventually_blocking};
+
+use crate::load::{self, Load};
+use crate::support::{RECOVERY, assert_busy, cycle, hold, hold_briefly, open, outlive_lease};
+
+fn other_primary<'a>(cluster: &'a Cluster, than: &Server) -> &'a Server {
+    cluster
+        .primaries()
+        .find(|node| node.port() != than.port())
+        .unwrap()
+}
+
+/// A lock name that `node` owns.
+fn key_on(cluster: &Cluster, node: &Server) -> String {
+    let mut names = (0..100).map(|number| number.to_string());
+    names
+        .find(|name| cluster.owner(&format!("lock:{name}")).port() == node.port())
+        .unwrap()
+}
+
+#[tokio::test]
+async fn any_name_goes_through_the_whole_cycle() {
+    let cluster = Cluster::start(0);
+    let (client, rival) = (open(cluster.url()), open(cluster.url()));
+    let names = ["a", "{a}b", "a{}b", "a}b{", "}", "{", "{{a}}", "é \r\n"];
+    let mut guards = Vec::new();
+    for name in names {
+        guards.push(hold_briefly(&client, name).await);
+    }
+    outlive_lease(&guards[0]).await;
+    assert_eq!(client.list("").await.unwrap().len(), names.len());
+
+    for (name, guard) in names.into_iter().zip(guards) {
+        let key = format!("lock:{name}");
+        assert!(cluster.owner(&key).exists(&key), "{name}");
+        let waiter = tokio::spawn(rival.lock(name).read().wait(PATIENCE).acquire());
+        assert_busy(&open(cluster.url()), name).await;
+        guard.release().await.unwrap();
+        waiter.await.unwrap().unwrap().release().await.unwrap();
+        assert!(!cluster.owner(&key).exists(&key), "{name}");
+    }
+}
+
+#[tokio::test]
+async fn a_hold_outlives_each_stage_of_a_slot_move() {
+    let cluster = Cluster::start(0);
+    let client = open(cluster.url());
+    let guard = hold_briefly(&client, "a").await;
+    let (slot, target) = (
+        cluster.slot("lock:a"),
+        other_primary(&cluster, cluster.owner("lock:a")),
+    );
+    let waiter = tokio::spawn(open(cluster.url()).lock("a").wait(PATIENCE).acquire());
+
+    cluster.begin_move(slot, target);
+    outlive_lease(&guard).await;
+    cluster.move_keys(slot, target);
+    outlive_lease(&guard).await;
+    cycle(&client, "another slot").await;
+    cluster.finish_move(slot, target);
+
+    assert!(!waiter.is_finished());
+    let token = guard.token();
+    guard.release().await.unwrap();
+    assert!(waiter.await.unwrap().unwrap().token() > token);
+}
+
+#[test]
+fn resharding_and_failovers_under_load_let_no_second_holder_in() {
+    let cluster = Cluster::start(1);
+    let url = cluster.url();
+    let load = Load::start(move || open(&url));
+    let key = format!("lock:{}", load::KEY);
+    for _ in 0..3 {
+        cluster.move_slot(
+            cluster.slot(&key),
+            other_primary(&cluster, cluster.owner(&key)),
+        );
+        load.await_entries(10);
+    }
+    cluster.fail_over(cluster.owner(&key));
+    let delay = load.time_to_flow();
+    assert!(delay < RECOVERY, "locks flowed after {delay:?}");
+    load.finish();
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_frozen_primary_delays_no_other_shard_and_is_left_for_its_replica() {
+    let cluster = Cluster::start(1);
+    let client = open(cluster.url());
+    let (frozen, heir) = (&cluster.nodes[0], &cluster.nodes[3]);
+    let (stuck, elsewhere) = (
+        key_on(&cluster, frozen),
+        key_on(&cluster, &cluster.nodes[1]),
+    );
+    let held = format!("{{lock:{stuck}}}");
+    let guard = hold(&client, &held).await;
+
+    frozen.pause();
+    let waiter = tokio::spawn(client.lock(&stuck).wait(PATIENCE).acquire());
+    hold(&client, &elsewhere).await.release().await.unwrap();
+    assert!(!waiter.is_finished());
+
+    eventually_blocking("the replica takes over", || heir.is_primary());
+    let announced = Instant::now();
+    drop(waiter.await.unwrap().unwrap());
+    assert!(announced.elapsed() < RECOVERY, "{:?}", announced.elapsed());
+    assert_busy(&open(cluster.url()), &held).await;
+    guard.release().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_shard_carries_on_without_its_replica() {
+    let cluster = Cluster::start(1);
+    let client = open(cluster.url());
+    let key = key_on(&cluster, &cluster.nodes[0]);
+    cycle(&client, &key).await;
+    cluster.nodes[3].kill();
+    cycle(&client, &key).await;
+    cycle(&open(cluster.url()), &key).await;
+}
+
+#[tokio::test]
+async fn redisson_channels_are_watched_at_the_locks_primary_for_as_long_as_needed() {
+    const CHANNEL: &str = "redisson_lock__channel:{lock:a}";
+    let cluster = Cluster::start(0);
+    let first = cluster.owner("lock:a");
+    first.run((
+        "HSET",
+        "lock:a",
+        "0b5cf6a1-3c1e-4a57-9d3b-6f1f1c2f7a10:1",
+        1,
+    ));
+    first.run(("PEXPIRE", "lock:a", 600_000));
+    // Redis 6.2 has no sharded channels.
+    let listeners = |node: &Server| {
+        let count = |how| {
+            node.try_query::<(String, u32)>(("PUBSUB", how, CHANNEL))
+                .ok()
+        };
+        let counts = ["NUMSUB", "SHARDNUMSUB"].into_iter().filter_map(count);
+        counts.map(|(_, listeners)| listeners).collect::<Vec<_>>()
+    };
+    let all_are = |node, wanted| listeners(node).iter().all(|&count| count == wanted);
+
+    let client = Client::open(cluster.url()).unwrap();
+    let waiter = tokio::spawn(client.lock("a").wait(Duration::from_secs(600)).acquire());
+    eventually("the waiter subscribes", async || all_are(first, 1)).await;
+
+    let second = other_primary(&cluster, first);
+    cluster.move_slot(cluster.slot("lock:a"), second);
+    eventually("it follows the slot", async || {
+        all_are(second, 1) && all_are(first, 0)
+    })
+    .await;
+
+    second.run(("DEL", "lock:a"));
+    drop(waiter.await.unwrap().unwrap());
+    eventually("it unsubscribes", async || all_are(second, 0)).await;
+}

@@ -1,0 +1,14 @@
+//! Connecting to each kind of deployment, and surviving its failures.
+
+mod access;
+mod check;
+mod cluster;
+mod load;
+mod quorum;
+mod reconnection;
+mod replicas;
+mod sentinel;
+mod server_errors;
+mod support;
+mod tls;
+mod urls;

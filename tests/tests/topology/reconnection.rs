@@ -1,0 +1,77 @@
+use std::time::Duration;
+
+use lock_runtime::Client;
+use lock_tests::{PATIENCE, Proxy, ReplicaSet, Server, eventually};
+
+use crate::support::{assert_unavailable, cycle, hold, hold_briefly, open, outlive_lease};
+
+#[tokio::test]
+async fn the_client_follows_an_address_to_the_new_primary() {
+    let set = ReplicaSet::start(1);
+    let (old, new) = (set.primary(), &set.replicas()[0]);
+    let endpoint = Proxy::start(old.addr());
+    let client = open(endpoint.url());
+    let guard = hold_briefly(&client, "held").await;
+
+    endpoint.repoint(new.addr());
+    new.run(("REPLICAOF", "NO", "ONE"));
+    old.run(("REPLICAOF", "127.0.0.1", new.port()));
+
+    let other = hold(&client, "other").await;
+    assert!(new.exists("lock:other") && other.token() > guard.token());
+    outlive_lease(&guard).await;
+    guard.release().await.unwrap();
+    assert!(!new.exists("lock:held"));
+}
+
+#[tokio::test]
+async fn a_restart_is_noticed_before_the_next_renewal() {
+    let server = Server::start();
+    let client = open(server.url());
+    let lease = lock_runtime::Lease::Renewed(PATIENCE * 10);
+    let guard = client.lock("a").lease(lease).acquire().await.unwrap();
+    server.restart();
+    tokio::time::timeout(PATIENCE, guard.lost()).await.unwrap();
+    drop(hold(&client, "b").await);
+}
+
+#[tokio::test]
+async fn a_silent_connection_is_replaced_in_time_to_renew() {
+    let server = Server::start();
+    let proxy = Proxy::start(server.addr());
+    let guard = hold_briefly(&open(proxy.url()), "a").await;
+    outlive_lease(&guard).await;
+    proxy.silence_open_connections();
+    outlive_lease(&guard).await;
+}
+
+#[tokio::test]
+async fn a_connection_that_timed_out_is_not_used_again() {
+    let server = Server::start();
+    let proxy = Proxy::start(server.addr());
+    let client = Client::builder(proxy.url())
+        .timeout(Duration::from_secs(1))
+        .build()
+        .unwrap();
+    hold(&client, "a").await.release().await.unwrap();
+    proxy.silence_open_connections();
+    assert_unavailable(&client, "b", "no answer").await;
+    drop(hold(&client, "c").await);
+}
+
+#[tokio::test]
+async fn a_dropped_client_closes_its_connections() {
+    let server = Server::start();
+    let proxy = Proxy::start(server.addr());
+    let client = open(proxy.url());
+    cycle(&client, "a").await;
+    let guard = hold(&open(server.url()), "a").await;
+    let waiter = tokio::spawn(client.lock("a").wait(PATIENCE).acquire());
+    eventually("the waiter subscribes", async || proxy.count("PUBLISH") > 3).await;
+    guard.release().await.unwrap();
+    drop((waiter.await.unwrap().unwrap(), client));
+    eventually("the connections close", async || {
+        proxy.open_connections() == 0
+    })
+    .await;
+}

@@ -1,0 +1,120 @@
+//! Each error is provoked on a real server, and must reach the caller by name.
+
+use std::thread;
+
+use lock_tests::{Server, eventually};
+
+use crate::support::{
+    assert_unavailable, cycle, hold, hold_briefly, open, outlive_lease, restricted,
+};
+
+#[tokio::test]
+async fn a_full_server_refuses_new_locks_and_still_renews_and_releases() {
+    let server = Server::start();
+    let client = open(server.url());
+    let guard = hold_briefly(&client, "a").await;
+    server.run(("CONFIG", "SET", "maxmemory", 1));
+    server.run(("SCRIPT", "FLUSH"));
+
+    assert!(assert_unavailable(&client, "b", "OOM").await.is_retryable());
+    outlive_lease(&guard).await;
+    guard.release().await.unwrap();
+    assert!(!server.exists("lock:a") && !server.exists("lock:b"));
+}
+
+#[tokio::test]
+async fn busy() {
+    let server = Server::with_args(&["--lua-time-limit", "10"]);
+    let connected = open(server.url());
+    cycle(&connected, "a").await;
+    let mut hog = server.connect().unwrap();
+    let hog = thread::spawn(move || {
+        redis::cmd("EVAL")
+            .arg(("while true do end", 0))
+            .exec(&mut hog)
+    });
+    eventually("the script hogs the server", async || {
+        server.try_query::<()>("PING").is_err()
+    })
+    .await;
+
+    for client in [&connected, &open(server.url())] {
+        assert!(assert_unavailable(client, "a", "BUSY").await.is_retryable());
+    }
+    server.run(("SCRIPT", "KILL"));
+    hog.join().unwrap().unwrap_err();
+    cycle(&connected, "a").await;
+}
+
+#[tokio::test]
+async fn loading() {
+    let server = Server::start();
+    let source = Server::start();
+    let fill = "for i = 1, 20000 do redis.call('SET', i, string.rep(i, 8)) end";
+    source.run(("EVAL", fill, 0));
+    let client = open(server.url());
+    cycle(&client, "a").await;
+    // Copying another server's data is the one way to load that needs no restart.
+    server.run(("CONFIG", "SET", "key-load-delay", 2000));
+    server.run((
+        "CONFIG",
+        "SET",
+        "loading-process-events-interval-bytes",
+        1024,
+    ));
+    server.run(("REPLICAOF", "127.0.0.1", source.port()));
+    eventually("the server loads", async || {
+        server.info("loading") == Some(1)
+    })
+    .await;
+
+    assert!(
+        assert_unavailable(&client, "a", "LOADING")
+            .await
+            .is_retryable()
+    );
+}
+
+#[tokio::test]
+async fn read_only() {
+    let (server, primary) = (Server::start(), lock_tests::Port::reserve());
+    let (client, rival) = (open(server.url()), open(server.url()));
+    let _guard = hold(&rival, "held").await;
+    cycle(&client, "a").await;
+    server.run(("REPLICAOF", "127.0.0.1", primary.number()));
+
+    for key in ["held", "free"] {
+        assert!(
+            assert_unavailable(&client, key, "READONLY")
+                .await
+                .is_retryable()
+        );
+    }
+}
+
+#[tokio::test]
+async fn too_few_replicas_to_write() {
+    let server = Server::with_args(&["--min-replicas-to-write", "1"]);
+    assert_unavailable(&open(server.url()), "a", "NOREPLICAS").await;
+}
+
+#[tokio::test]
+async fn unable_to_save() {
+    let server = Server::with_args(&["--save", "3600", "1", "--dbfilename", "taken"]);
+    std::fs::create_dir(server.socket_path().with_file_name("taken")).unwrap();
+    server.run("BGSAVE");
+    eventually("the save fails", async || {
+        server.try_query::<()>(("DEL", "x")).is_err()
+    })
+    .await;
+    assert_unavailable(&open(server.url()), "a", "MISCONF").await;
+}
+
+#[tokio::test]
+async fn a_missing_right_inside_or_outside_a_script() {
+    for right in ["-evalsha", "-hset"] {
+        let server = Server::start();
+        let error = assert_unavailable(&restricted(&server, &[right]), "a", "NOPERM").await;
+        assert!(!error.is_retryable());
+    }
+}

@@ -1,0 +1,127 @@
+//! Short names for what these tests do again and again.
+
+use std::time::{Duration, Instant};
+
+use lock_runtime::{Client, ClientBuilder, Lease, LockError, LockGuard};
+use lock_tests::{PATIENCE, Proxy, Server, eventually};
+
+/// Long enough for a loaded machine to renew, and short enough to outlast.
+pub const SHORT_LEASE: Duration = Duration::from_secs(2);
+
+/// How soon locks must flow after a new primary has been announced.
+pub const RECOVERY: Duration = Duration::from_secs(1);
+
+/// Its calls do not time out within a test, so none can pass by way of a timeout.
+pub fn patient(builder: ClientBuilder) -> Client {
+    builder.timeout(PATIENCE).build().unwrap()
+}
+
+pub fn open(url: impl AsRef<str>) -> Client {
+    patient(Client::builder(url))
+}
+
+pub async fn try_lock(client: &Client, key: &str) -> Result<LockGuard, LockError> {
+    client.lock(key).wait(Duration::ZERO).acquire().await
+}
+
+pub async fn hold(client: &Client, key: &str) -> LockGuard {
+    client.lock(key).wait(PATIENCE).acquire().await.unwrap()
+}
+
+pub async fn hold_briefly(client: &Client, key: &str) -> LockGuard {
+    let request = client.lock(key).lease(Lease::Renewed(SHORT_LEASE));
+    request.wait(PATIENCE).acquire().await.unwrap()
+}
+
+/// Takes and releases a lock at the first try.
+pub async fn cycle(client: &Client, key: &str) {
+    try_lock(client, key)
+        .await
+        .unwrap()
+        .release()
+        .await
+        .unwrap();
+}
+
+/// Fails unless a lock from [`hold_briefly`] is kept for longer than its lease.
+pub async fn outlive_lease(guard: &LockGuard) {
+    let lost = tokio::time::timeout(SHORT_LEASE * 5 / 4, guard.lost()).await;
+    assert!(lost.is_err(), "the lock was lost");
+}
+
+pub async fn assert_busy(client: &Client, key: &str) {
+    let outcome = try_lock(client, key).await;
+    assert!(
+        matches!(outcome, Err(LockError::Busy { .. })),
+        "{outcome:?}"
+    );
+}
+
+/// Returns the error, which must be `Unavailable` and mention `cause`.
+pub async fn assert_unavailable(client: &Client, key: &str, cause: &str) -> LockError {
+    let error = try_lock(client, key).await.unwrap_err();
+    assert!(matches!(error, LockError::Unavailable { .. }), "{error:?}");
+    assert!(error.to_string().contains(cause), "{error}");
+    error
+}
+
+#[track_caller]
+pub fn assert_invalid<T: std::fmt::Debug>(outcome: Result<T, LockError>, cause: &str) -> LockError {
+    let error = outcome.unwrap_err();
+    assert!(matches!(error, LockError::Invalid { .. }), "{error:?}");
+    assert!(error.to_string().contains(cause), "{error}");
+    error
+}
+
+pub async fn await_gone(server: &Server, key: &str) {
+    let start = Instant::now();
+    eventually("the key goes", async || !server.exists(key)).await;
+    assert!(start.elapsed() < PATIENCE / 2, "the key was left to expire");
+}
+
+pub fn with_login(url: &str, login: &str) -> String {
+    url.replacen("://", &format!("://{login}@"), 1)
+}
+
+/// Creates the user `locks`, with the password `PASSWORD`, by the line in the deployment guide.
+pub fn add_documented_user(server: &Server) {
+    let guide = include_str!("../../../docs/deployment.md");
+    let line = guide.lines().find(|line| line.starts_with("ACL SETUSER"));
+    server.run(line.unwrap().split(' ').collect::<Vec<_>>());
+}
+
+/// A client of the documented user, after `changes` to its rights.
+pub fn restricted(server: &Server, changes: &[&str]) -> Client {
+    add_documented_user(server);
+    server.run(("ACL", "SETUSER", "locks", changes));
+    open(with_login(&server.url(), "locks:PASSWORD"))
+}
+
+/// A proxy that answers these commands with "unknown command".
+pub fn proxy_without(server: &Server, commands: &'static [&str]) -> Proxy {
+    let proxy = Proxy::start(server.addr());
+    proxy.rewrite(|request| {
+        if commands.iter().any(|name| name.as_bytes() == request[0]) {
+            request[0].splice(0..0, *b"UNSUPPORTED-");
+        }
+    });
+    proxy
+}
+
+/// Stops `replica` from following its primary, and leaves it a replica.
+pub fn cut_replication(primary: &Server, replica: &Server) {
+    replica.run(("CONFIG", "SET", "masterauth", "wrong"));
+    replica.run(("CONFIG", "SET", "masteruser", "nobody"));
+    replica.run(("CLIENT", "KILL", "TYPE", "master"));
+    let id = format!("port={}", replica.port());
+    lock_tests::eventually_blocking("the primary drops the replica", || {
+        !primary
+            .query::<String>(("INFO", "replication"))
+            .contains(&id)
+    });
+}
+
+pub fn restore_replication(replica: &Server) {
+    replica.run(("CONFIG", "SET", "masterauth", ""));
+    replica.run(("CONFIG", "SET", "masteruser", ""));
+}
