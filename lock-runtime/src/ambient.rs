@@ -69,9 +69,24 @@ pub(crate) fn bodies() -> Vec<Arc<Tenure>> {
 pin_project! {
     /// A future that runs in a client's scope.
     pub(crate) struct Scoped<F> {
-        pub client: Client,
+        client: Client,
         #[pin]
-        pub future: F,
+        future: Option<F>,
+    }
+
+    impl<F> PinnedDrop for Scoped<F> {
+        fn drop(this: Pin<&mut Self>) {
+            let mut this = this.project();
+            let _entered = enter(Frame::Scope(this.client.clone()));
+            this.future.set(None);
+        }
+    }
+}
+
+impl<F> Scoped<F> {
+    pub fn new(client: Client, future: F) -> Self {
+        let future = Some(future);
+        Self { client, future }
     }
 }
 
@@ -81,6 +96,9 @@ impl<F: Future> Future for Scoped<F> {
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
         let _entered = enter(Frame::Scope(this.client.clone()));
-        this.future.poll(context)
+        this.future
+            .as_pin_mut()
+            .expect("emptied only on drop")
+            .poll(context)
     }
 }

@@ -34,6 +34,15 @@ pin_project! {
         // Made when the body first has to wait.
         lost: Option<BoxFuture<'a, ()>>,
     }
+
+    impl<F> PinnedDrop for Body<'_, F> {
+        fn drop(this: Pin<&mut Self>) {
+            // What a cancelled body does as it is dropped still belongs to the body.
+            let mut this = this.project();
+            let _entered = this.future.is_some().then(|| this.guard.enter());
+            this.future.set(None);
+        }
+    }
 }
 
 impl<'a, F> Body<'a, F> {

@@ -33,7 +33,7 @@ const TURN: Duration = Duration::from_millis(8);
 /// How far a key outlives `max_hold`, so that a slow reply does not end the hold early.
 const MAX_HOLD_SLACK: Duration = Duration::from_millis(100);
 
-const LONGEST_RETRY_DELAY: Duration = Duration::from_millis(250);
+const LONGEST_RETRY_DELAY: Duration = Duration::from_millis(200);
 
 /// The part of a TTL that a holder may count on. The rest covers a server clock that runs fast
 /// and the server's rounding to milliseconds.
@@ -87,8 +87,8 @@ impl Terms {
     }
 
     /// How long an unanswered renewal is given before another is sent.
-    pub fn patience(self) -> Duration {
-        self.ttl() / 6
+    pub fn patience(self, remaining: Duration) -> Duration {
+        (remaining / 4).max(self.retry_delay())
     }
 
     pub fn retry_delay(self) -> Duration {
@@ -248,7 +248,7 @@ mod tests {
             let (grant, validity) = granted(terms);
             let due = grant.renewal_due();
             prop_assert!((lease / 4..=lease / 3).contains(&(due - grant.sent)));
-            prop_assert!(due + terms.patience() < validity.ends());
+            prop_assert!(due + terms.patience(validity.ends() - due) < validity.ends());
         }
 
         #[test]

@@ -21,6 +21,7 @@ mod store;
 
 // Rules and vocabulary that those share.
 mod background;
+mod backoff;
 mod blocking;
 mod caller;
 mod class;

@@ -61,7 +61,7 @@ impl ClientBuilder {
     /// Goes before each lock's name to make its Redis key. The default, `lock:`, keeps the lock
     /// `order:42` away from the application's own `order:42`. At most 256 bytes.
     ///
-    /// Processes exclude each other only if prefix and name make the same key.
+    /// Give every process that shares a lock the same prefix.
     pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
         self.prefix = prefix.into();
         self

@@ -139,8 +139,7 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub fn scope<F: Future>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
-        let client = self.clone();
-        Scoped { client, future }
+        Scoped::new(self.clone(), future)
     }
 
     /// [`scope`](Self::scope) for sync code. Threads that it spawns do not inherit the client.

@@ -68,7 +68,12 @@ impl Tenure {
     }
 
     pub fn token(&self) -> i64 {
-        self.claims[0].hold().state().token.get()
+        // A sibling may have raised a re-entered key's token past what our own keys were told of.
+        let own = self.grants().next().map(Grant::hold);
+        own.unwrap_or_else(|| self.claims[0].hold())
+            .state()
+            .token
+            .get()
     }
 
     pub fn grants(&self) -> impl Iterator<Item = &Grant> {

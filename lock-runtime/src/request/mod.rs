@@ -179,12 +179,15 @@ impl LockRequest {
     /// Cancel safe: dropping this future gives up its place in the queue, and a lock that the
     /// server grants it afterwards is released.
     pub async fn acquire(self) -> Result<LockGuard, LockError> {
-        let waiting = Waiting::start(self.site);
         let span = tracing::debug_span!("lock_wait", lock_name = %self.site, keys = ?self.keys);
-        let acquired = acquire::acquire(&self).instrument(span).await;
-        let acquired = acquired.map_err(|failure| failure.about(&self.keys));
-        waiting.finish(acquired.as_ref().err());
-        acquired.map(LockGuard::new)
+        let recorded = async {
+            let waiting = Waiting::start(self.site);
+            let acquired = acquire::acquire(&self).await;
+            let acquired = acquired.map_err(|failure| failure.about(&self.keys));
+            waiting.finish(acquired.as_ref().err());
+            acquired
+        };
+        recorded.instrument(span).await.map(LockGuard::new)
     }
 
     /// [`acquire`](Self::acquire) for sync code. It needs no runtime, and may be called on a

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Table;
+use super::line::{Call, Line, Occasion};
 use super::releases::PendingRelease;
 use crate::caller::Site;
 use crate::clock::Moment;
 use crate::deadline::Deadline;
 use crate::error::LostReason;
-use crate::store::Release;
 use crate::telemetry;
 use crate::watchdog::{Hold, Status, Tenant};
 
@@ -21,8 +21,6 @@ pub(crate) struct Grant {
     table: Arc<Table>,
     hold: Arc<Hold>,
     is_given_up: bool,
-    /// False while the grant is on its way from one holder to the next.
-    has_tenant: bool,
 }
 
 impl Grant {
@@ -32,7 +30,6 @@ impl Grant {
             table: Arc::clone(table),
             hold,
             is_given_up: false,
-            has_tenant: true,
         }
     }
 
@@ -45,16 +42,15 @@ impl Grant {
     }
 
     /// Takes over a grant that was handed on, unless it has gone stale on the way.
-    pub(super) fn adopt(mut self, site: Site) -> Option<Self> {
+    pub(super) fn adopt(self, site: Site) -> Option<Self> {
         self.hold.remaining(&self.table.clock).ok()?;
         let now = self.table.clock.now();
         let mut state = self.hold.state();
-        if now > state.turn_ends + state.class.terms.turn() {
+        if now >= state.adopt_by() || state.status != Status::Held {
             return None;
         }
         state.tenant = Tenant::new(site, now);
         drop(state);
-        self.has_tenant = true;
         Some(self)
     }
 
@@ -88,8 +84,8 @@ impl Grant {
             return None;
         }
         let now = self.table.clock.now();
-        if self.has_tenant {
-            let tenant = self.hold.state().tenant;
+        let tenant = self.hold.state().tenant;
+        if !tenant.has_left {
             telemetry::released(tenant.site, now - tenant.since);
         }
         let pending = (!self.hand_off(now)).then(|| self.release_on_store());
@@ -99,37 +95,42 @@ impl Grant {
 
     fn hand_off(&self, now: Moment) -> bool {
         let state = self.hold.state();
-        let class = state.class;
+        let (class, adopt_by) = (state.class, state.adopt_by());
         let is_fresh = state.status == Status::Held
             && now < state.turn_ends.min(state.validity.ends())
             && self.table.lifecycle.is_open();
         let token = state.token.next().filter(|_| is_fresh);
         drop(state);
 
-        let successor = token.map(|token| {
-            move || {
-                self.hold.state().token = token;
-                let mut grant = Self::new(&self.table, Arc::clone(&self.hold));
-                grant.has_tenant = false;
-                grant
+        let call = |token| {
+            let mut state = self.hold.state();
+            (state.token, state.tenant.has_left) = (token, true);
+            Call::Hold(Self::new(&self.table, Arc::clone(&self.hold)))
+        };
+        let hand_off = |line: Option<&mut Line>, occasion: &mut Occasion| {
+            let handed = line
+                .zip(token)
+                .is_some_and(|(line, token)| line.call_front(|| call(token), occasion));
+            if !handed {
+                occasion.turn_ends = Moment::START;
             }
-        });
-        let lines = &self.table.lines;
-        class.hands_off() && lines.hand_off(&self.hold.key, class, successor, now)
+            handed
+        };
+        let handed = class.hands_off()
+            && self
+                .table
+                .lines
+                .update(&self.hold.key, class, now, hand_off);
+        if handed {
+            self.table.watchdog.visit_by(&self.hold, adopt_by);
+        }
+        handed
     }
 
     fn release_on_store(&self) -> PendingRelease {
         self.table.watchdog.give_up(&self.hold);
-        let state = self.hold.state();
-        let (class, is_done, bar_stragglers) = (state.class, state.is_done, state.has_straggler);
-        drop(state);
-        let release = Release {
-            bid: self.hold.bid(),
-            done_for: class.done_for().filter(|_| is_done),
-            bar_stragglers,
-            pass_on: true,
-        };
-        PendingRelease::new(&self.table, release, class.terms.first_ttl())
+        let ttl = self.hold.state().class.terms.first_ttl();
+        PendingRelease::new(&self.table, self.hold.release(), ttl)
     }
 }
 

@@ -1,10 +1,11 @@
 //! One client's holds and waits.
 //!
-//! A [`waiter`] stands in one of the [`lines`] until it is handed a [`Grant`] by a holder in this
+//! A [`waiter`] stands in a [`line`] until it is handed a [`Grant`] by a holder in this
 //! process, or until it gets a [`seat`] from which to ask the store. Dropping either a grant or a
 //! seat ends in one of the [`releases`].
 
 mod grant;
+mod line;
 mod lines;
 mod releases;
 mod seat;

@@ -11,12 +11,12 @@ use tokio::sync::Notify;
 
 use super::Table;
 use crate::background;
+use crate::backoff::Backoff;
 use crate::deadline::Deadline;
 use crate::memory_use::shrink_if_sparse;
 use crate::store::{Key, Release, Reply, Severity, StoreError};
 
-const FIRST_RETRY: Duration = Duration::from_millis(10);
-const LONGEST_RETRY: Duration = Duration::from_millis(250);
+const RETRY: Backoff = Backoff::from_millis(10, 250);
 
 #[derive(Default)]
 pub(super) struct Releases {
@@ -64,10 +64,10 @@ impl Releases {
 
 /// A release that must reach the store. Unless it has, dropping it sends it from the background,
 /// again and again until it gets through or no longer matters.
-pub(super) struct PendingRelease(Option<Listed>);
+pub(super) struct PendingRelease(Option<Unconfirmed>);
 
 /// A release, for as long as it is listed in [`Releases`].
-struct Listed {
+struct Unconfirmed {
     table: Arc<Table>,
     release: Release,
     /// By the end of this the key has expired, and any done marker would have.
@@ -77,7 +77,7 @@ struct Listed {
 impl PendingRelease {
     pub fn new(table: &Arc<Table>, release: Release, ttl: Duration) -> Self {
         table.releases.add(&release.bid.key, release.bid.id);
-        Self(Some(Listed {
+        Self(Some(Unconfirmed {
             table: Arc::clone(table),
             matters_for: ttl.max(release.done_for.unwrap_or_default()) + table.timeout,
             release,
@@ -85,8 +85,8 @@ impl PendingRelease {
     }
 
     pub fn bar_stragglers(&mut self) {
-        if let Some(listed) = &mut self.0 {
-            listed.release.bar_stragglers = true;
+        if let Some(unconfirmed) = &mut self.0 {
+            unconfirmed.release.bar_stragglers = true;
         }
     }
 
@@ -106,9 +106,11 @@ impl PendingRelease {
 
 impl Drop for PendingRelease {
     fn drop(&mut self) {
-        let Some(listed) = self.0.take() else { return };
-        let clock = listed.table.clock.clone();
-        let first = match listed.send() {
+        let Some(unconfirmed) = self.0.take() else {
+            return;
+        };
+        let clock = unconfirmed.table.clock.clone();
+        let first = match unconfirmed.send() {
             Either::Left(answer) => match answer.into_inner() {
                 Ok(_) => return,
                 failure => crate::store::answered(failure),
@@ -116,24 +118,23 @@ impl Drop for PendingRelease {
             request @ Either::Right(_) => request,
         };
         let runtime = clock.runtime().unwrap_or_else(|| background::handle());
-        runtime.spawn(listed.persist(first));
+        runtime.spawn(unconfirmed.persist(first));
     }
 }
 
-impl Listed {
+impl Unconfirmed {
     fn send(&self) -> Reply<bool> {
         self.table.store.release(self.release.clone())
     }
 
     async fn persist(self, mut reply: Reply<bool>) {
         let give_up = Deadline::after(self.matters_for);
-        let mut delay = FIRST_RETRY;
+        let mut retry = RETRY;
         while let Err(error) = reply.await {
             if give_up.has_passed() || error.severity == Severity::Invalid {
                 return self.report(&error);
             }
-            Deadline::after(delay).passed().await;
-            delay = LONGEST_RETRY.min(delay * 2);
+            Deadline::after(retry.next_delay()).passed().await;
             reply = self.send();
         }
     }
@@ -144,7 +145,7 @@ impl Listed {
     }
 }
 
-impl Drop for Listed {
+impl Drop for Unconfirmed {
     fn drop(&mut self) {
         let bid = &self.release.bid;
         self.table.releases.remove(&bid.key, bid.id);

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::releases::PendingRelease;
 use super::{Grant, Table, Want};
+use crate::backoff::{Backoff, jittered};
 use crate::caller::Site;
 use crate::class::Class;
 use crate::clock::Moment;
@@ -21,12 +22,11 @@ use crate::watchdog::{Hold, Tenant};
 /// While wake-ups arrive, polling only keeps the place in the queue alive.
 const SLOW_POLL: Duration = Duration::from_millis(300);
 
-/// Without wake-ups, and in an outage, the delay grows from the first of these to the second.
-const FIRST_POLL: Duration = Duration::from_millis(2);
-const LONGEST_POLL: Duration = Duration::from_millis(125);
+/// Without wake-ups, and in an outage.
+const QUICK_POLL: Backoff = Backoff::from_millis(2, 125);
 
-/// A passed lock comes with a short TTL. Most bodies are over before this, and need no more.
-const CLAIM_DELAY: Duration = Duration::from_millis(20);
+/// A passed lock comes with a short TTL, and is renewed after this. Brief bodies need no more.
+const CLAIM_DELAY: Duration = Duration::from_millis(2);
 
 /// A seat outlives a waiter that gives up, if another in its line can take over. Dropping it
 /// withdraws the bid.
@@ -36,10 +36,11 @@ pub(super) struct Seat {
     class: Class,
     /// Opened before the first attempt that joins the queue.
     inbox: Option<Arc<Inbox>>,
+    taken_at: Moment,
     attempts: u32,
     in_flight: Option<InFlight>,
     last: Option<LastAttempt>,
-    poll_delay: Duration,
+    quick_poll: Backoff,
     redisson_watch: Option<Watch>,
     /// The store may have the bid as a holder or in its queue.
     is_known: bool,
@@ -69,10 +70,11 @@ impl Seat {
             },
             class: want.class,
             inbox: None,
+            taken_at: table.clock.now(),
             attempts: 0,
             in_flight: None,
             last: None,
-            poll_delay: FIRST_POLL,
+            quick_poll: QUICK_POLL,
             redisson_watch: None,
             is_known: false,
             has_straggler: false,
@@ -112,7 +114,7 @@ impl Seat {
                 let grant = Assurance { sent, ttl };
                 match self.accept(grant, stamp, site, |_| grant.renewal_due()) {
                     Some(grant) => return Ok(grant),
-                    None => (Failure::granted_too_late(), Duration::ZERO),
+                    None => (Failure::granted_too_late(), self.quick_poll.next_delay()),
                 }
             }
             Ok(Verdict::Done) => {
@@ -126,7 +128,7 @@ impl Seat {
                 if !self.table.store.has_one_authority() {
                     self.replace_bid(has_queued);
                 }
-                (error.into(), self.next_poll_delay())
+                (error.into(), self.quick_poll.next_delay())
             }
         };
         self.last = has_queued.then(|| LastAttempt {
@@ -158,7 +160,9 @@ impl Seat {
     /// Starts on a lock that the store passed to this bid, without a round trip to claim it.
     ///
     /// The grant came after the attempt that the notice names, so its lease can be timed from that
-    /// attempt, provided that it is the latest and is recent. Otherwise the next attempt claims it.
+    /// attempt, provided that it is the latest. An outage before the first renewal would cut that
+    /// lease short, so this is only for waits so brief that a round trip matters. Otherwise the next
+    /// attempt claims the lock.
     fn take_passed_lock(&mut self, site: Site) -> Option<Grant> {
         let sent = self.last.take()?.sent;
         let Notice::Passed { attempt, stamp } = self.inbox.as_ref()?.take()? else {
@@ -166,7 +170,7 @@ impl Seat {
         };
         let ttl = QUEUE_TTL.min(self.class.terms.first_ttl());
         let is_usable = attempt == self.attempts
-            && self.table.clock.now() < sent + ttl / 10
+            && self.table.clock.now() < self.taken_at + ttl / 10
             && self.class.terms.is_open_ended()
             && self.class.done_for_ms.is_none()
             && self.table.store.trusts_passed_grants(&self.bid.key);
@@ -193,7 +197,7 @@ impl Seat {
         let hold = Arc::new(Hold::new(
             self.bid.clone(),
             self.class,
-            grant,
+            validity,
             token,
             tenant,
         ));
@@ -221,7 +225,7 @@ impl Seat {
         let poll = if self.table.store.listen() {
             jittered(SLOW_POLL)
         } else {
-            self.next_poll_delay()
+            self.quick_poll.next_delay()
         };
         (
             failure,
@@ -238,12 +242,6 @@ impl Seat {
         self.withdraw();
         self.bid.id = self.table.next_id();
         self.inbox = queued.then(|| self.table.identity.notices.open(self.bid.id));
-    }
-
-    fn next_poll_delay(&mut self) -> Duration {
-        let delay = self.poll_delay;
-        self.poll_delay = LONGEST_POLL.min(delay + delay / 2);
-        jittered(delay)
     }
 
     /// Has the store forget the bid, but not before its last attempt could have been answered.
@@ -284,9 +282,4 @@ impl Drop for Seat {
     fn drop(&mut self) {
         self.withdraw();
     }
-}
-
-/// Up to a tenth shorter, so that waiters who failed together do not retry together.
-fn jittered(delay: Duration) -> Duration {
-    delay.mul_f32(1.0 - fastrand::f32() / 10.0)
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::{Either, select};
 
-use super::lines::{Call, Parting, Spot};
+use super::line::{Call, Line, Occasion, Parting, Spot, Ticket};
 use super::seat::Seat;
 use super::{Grant, Table, Want};
 use crate::clock::Moment;
@@ -67,6 +67,7 @@ impl Table {
 struct Waiter<'a> {
     table: &'a Arc<Table>,
     want: &'a Want,
+    ticket: Ticket,
     place: Place,
     seat: Option<Box<Seat>>,
 }
@@ -82,15 +83,16 @@ enum Place {
 impl<'a> Waiter<'a> {
     fn new(table: &'a Arc<Table>, want: &'a Want) -> Self {
         // Only the server can order fair requests, and a single attempt has no time to queue.
-        let place = if want.class.fair || want.deadline.has_passed() {
-            Place::Alone
+        let (ticket, place) = if want.class.fair || want.deadline.has_passed() {
+            (0, Place::Alone)
         } else {
-            let spot = table.lines.join(&want.key, want.class, table.clock.now());
-            spot.map_or(Place::Talking, Place::Parked)
+            let (ticket, spot) = table.lines.join(&want.key, want.class, table.clock.now());
+            (ticket, spot.map_or(Place::Talking, Place::Parked))
         };
         Self {
             table,
             want,
+            ticket,
             place,
             seat: None,
         }
@@ -105,9 +107,9 @@ impl<'a> Waiter<'a> {
             Ok(grant) => {
                 let is_exclusive = self.want.class.kind.is_exclusive();
                 let turn_ends = is_exclusive.then(|| grant.hold().state().turn_ends);
-                self.part(&Parting::Won, turn_ends.unwrap_or_default());
+                self.part(Parting::Won, turn_ends.unwrap_or_default());
             }
-            Err(failure) if !failure.may_pass() => self.part(&Parting::Hopeless, Moment::START),
+            Err(failure) if !failure.may_pass() => self.part(Parting::Hopeless, Moment::START),
             Err(_) => {}
         }
         outcome
@@ -118,26 +120,22 @@ impl<'a> Waiter<'a> {
         let Place::Parked(spot) = &self.place else {
             return None;
         };
-        let (table, want) = (self.table, self.want);
-        let mut wake_by = want.deadline;
+        let deadline = self.want.deadline;
+        let mut wake_by = deadline;
         let call = loop {
             wake_by.bound(pin!(spot.bell.notified())).await;
             if let Some(call) = spot.take_call() {
                 break call;
             }
-            if want.deadline.has_passed() {
-                let failure = self.leave_parking();
-                match self.place {
-                    Place::Alone => return failure.map(Err),
-                    _ => return None,
-                }
+            if deadline.has_passed() {
+                return self.leave_parking().map(Err);
             }
-            let now = table.clock.now();
-            let turn_ends = table.lines.look(&want.key, want.class, spot, now);
-            let turn_ends = turn_ends.map_or(Deadline::NEVER, |ends| Deadline::after(ends - now));
-            wake_by = want.deadline.min(turn_ends);
+            let look_in = self.want.in_line(self.table, |line, occasion| {
+                Some(line?.next_look(self.ticket, occasion)? - occasion.now)
+            });
+            wake_by = deadline.min(look_in.map_or(Deadline::NEVER, Deadline::after));
         };
-        self.answer(call)?.adopt(want.site).map(Ok)
+        self.answer(call)?.adopt(self.want.site).map(Ok)
     }
 
     fn answer(&mut self, call: Call) -> Option<Grant> {
@@ -158,8 +156,9 @@ impl<'a> Waiter<'a> {
         let Place::Parked(spot) = &self.place else {
             return None;
         };
-        let (key, now) = (&self.want.key, self.table.clock.now());
-        let failure = self.table.lines.unpark(key, self.want.class, spot, now);
+        let failure = self.want.in_line(self.table, |line, occasion| {
+            line?.unpark(self.ticket, occasion.now)
+        });
         match spot.take_call() {
             Some(call) => drop(self.answer(call)),
             None => self.place = Place::Alone,
@@ -170,43 +169,47 @@ impl<'a> Waiter<'a> {
     async fn talk(&mut self) -> Result<Grant, Failure> {
         let (table, want) = (self.table, self.want);
         let leads_line = matches!(self.place, Place::Talking);
+        let has_followers =
+            || want.in_line(table, |line, _| line.is_some_and(|line| line.has_parked()));
         let seat = self.seat.get_or_insert_with(|| Seat::new(table, want));
         loop {
             let is_over = want.deadline.has_passed();
-            if let Some(failure) = seat.standing_failure() {
-                if !is_over {
+            // A last attempt gives up the place in the server's queue, unless followers need it.
+            let keeps_place = !is_over || (leads_line && has_followers());
+            match seat.standing_failure() {
+                Some(_) if !is_over => {
                     seat.pause(want.deadline).await;
                     continue;
                 }
-                // A last attempt would give up the place in the queue that the next waiter needs.
-                if leads_line && table.lines.has_parked(&want.key, want.class) {
-                    return Err(failure.clone());
-                }
+                Some(failure) if keeps_place => return Err(failure.clone()),
+                _ => {}
             }
-            match seat.attempt(!is_over, want.site).await {
-                Err(failure) if failure.may_pass() && !want.deadline.has_passed() => {
-                    if leads_line {
-                        let now = table.clock.now();
-                        table
-                            .lines
-                            .note_failure(&want.key, want.class, failure, now);
-                    }
-                }
+            let failure = match seat.attempt(keeps_place, want.site).await {
+                Err(failure) if failure.may_pass() => failure,
                 outcome => return outcome,
+            };
+            if leads_line {
+                want.in_line(table, |line, occasion| {
+                    line.map(|line| line.note_failure(failure.clone(), occasion.now))
+                });
+            }
+            if want.deadline.has_passed() {
+                return Err(failure);
             }
         }
     }
 
-    fn part(&mut self, parting: &Parting, turn_ends: Moment) {
-        let was_talking = matches!(
-            std::mem::replace(&mut self.place, Place::Alone),
-            Place::Talking
-        );
+    /// Leaves the front of the line, and starts the turn that it won, if any.
+    fn part(&mut self, parting: Parting, turn_ends: Moment) {
+        let place = std::mem::replace(&mut self.place, Place::Alone);
+        let was_talking = matches!(place, Place::Talking);
         if was_talking || turn_ends != Moment::START {
-            let line = was_talking.then_some(self.want.class);
-            let (key, now) = (&self.want.key, self.table.clock.now());
-            let lines = &self.table.lines;
-            lines.part(key, line, parting, turn_ends, &mut self.seat, now);
+            self.want.in_line(self.table, |line, occasion| {
+                occasion.turn_ends = occasion.turn_ends.max(turn_ends);
+                if let Some(line) = line.filter(|_| was_talking) {
+                    line.part(self.ticket, parting, &mut self.seat, occasion);
+                }
+            });
         }
     }
 }
@@ -214,6 +217,18 @@ impl<'a> Waiter<'a> {
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
         self.leave_parking();
-        self.part(&Parting::GaveUp, Moment::START);
+        self.part(Parting::GaveUp, Moment::START);
+    }
+}
+
+impl Want {
+    fn in_line<T>(
+        &self,
+        table: &Table,
+        change: impl FnOnce(Option<&mut Line>, &mut Occasion) -> T,
+    ) -> T {
+        table
+            .lines
+            .update(&self.key, self.class, table.clock.now(), change)
     }
 }

@@ -11,7 +11,7 @@ use crate::class::Class;
 use crate::clock::{Clock, Moment};
 use crate::error::LostReason;
 use crate::lease::{Assurance, Terms, Validity};
-use crate::store::{Bid, Key};
+use crate::store::{Bid, Key, Release};
 use crate::telemetry;
 use crate::token::Token;
 
@@ -52,6 +52,8 @@ pub(crate) struct Tenant {
     pub since: Moment,
     /// Who keeps the guard. `None` once it runs a body, whose call chain is more exact.
     pub keeper: Option<Caller>,
+    /// It has handed the hold on, and the next tenant has yet to wake.
+    pub has_left: bool,
 }
 
 impl Tenant {
@@ -60,12 +62,20 @@ impl Tenant {
             site,
             since: now,
             keeper: Some(Caller::current()),
+            has_left: false,
         }
     }
 }
 
+impl State {
+    /// A hold that has no new tenant by then has gone to a future that is not being polled.
+    pub fn adopt_by(&self) -> Moment {
+        self.turn_ends + self.class.terms.turn() * 4
+    }
+}
+
 impl Hold {
-    pub fn new(bid: Bid, class: Class, grant: Assurance, token: Token, tenant: Tenant) -> Self {
+    pub fn new(bid: Bid, class: Class, validity: Validity, token: Token, tenant: Tenant) -> Self {
         let turn_ends = if class.hands_off() {
             tenant.since + class.terms.turn()
         } else {
@@ -76,7 +86,7 @@ impl Hold {
             id: bid.id,
             state: Mutex::new(State {
                 class,
-                validity: Validity::new(class.terms, grant, tenant.since),
+                validity,
                 status: Status::Held,
                 token,
                 tenant,
@@ -99,6 +109,16 @@ impl Hold {
             key: self.key.clone(),
             id: self.id,
             kind: self.state().class.kind,
+        }
+    }
+
+    pub fn release(&self) -> Release {
+        let (bid, state) = (self.bid(), self.state());
+        Release {
+            bid,
+            done_for: state.class.done_for().filter(|_| state.is_done),
+            bar_stragglers: state.has_straggler,
+            pass_on: true,
         }
     }
 

@@ -72,6 +72,13 @@ impl Watchdog {
         }
     }
 
+    /// Brings the hold's next visit forward, if it is later than this.
+    pub fn visit_by(&self, hold: &Arc<Hold>, latest: Moment) {
+        if hold.state().next_visit > latest {
+            self.watch(hold, latest);
+        }
+    }
+
     /// No renewal is sent for the hold from now on.
     pub fn give_up(&self, hold: &Arc<Hold>) {
         hold.state().status = Status::GivenUp;
@@ -126,22 +133,26 @@ impl Watchdog {
 
     /// Renews the hold if it lives. Returns the rest of the work if the store's answer is to come.
     fn visit(self: &Arc<Self>, hold: Arc<Hold>) -> Option<impl Future<Output = ()> + use<>> {
-        let is_live = hold.remaining(&self.clock).is_ok();
+        if self.take_back_if_stranded(&hold) {
+            return None;
+        }
+        let remaining = hold.remaining(&self.clock);
         let state = hold.state();
         let terms = state.class.terms;
         let asked = state.validity.renewal(terms, self.clock.now());
-        let is_wanted = is_live && state.status == Status::Held && terms.is_renewed();
+        let is_wanted = remaining.is_ok() && state.status == Status::Held && terms.is_renewed();
         drop(state);
-
-        // An answer moves this visit. Without one, the renewal is sent again.
-        self.watch(&hold, asked.sent + terms.patience());
         if !is_wanted {
+            self.watch(&hold, Moment::NEVER);
             return None;
         }
+        // An answer moves this visit. Without one, the renewal is sent again.
+        let patience = terms.patience(remaining.unwrap_or_default());
+        self.watch(&hold, asked.sent + patience);
         let reply = self.store.renew(Renewal {
             bid: hold.bid(),
             ttl: asked.ttl,
-            patience: terms.patience(),
+            patience,
         });
         match reply {
             Either::Left(answer) => {
@@ -153,6 +164,21 @@ impl Watchdog {
                 Some(request.map(move |answer| watchdog.record(&hold, asked, answer)))
             }
         }
+    }
+
+    /// Releases a hold that was handed to a waiter who never woke to take it.
+    fn take_back_if_stranded(&self, hold: &Arc<Hold>) -> bool {
+        let mut state = hold.state();
+        let is_stranded = state.tenant.has_left
+            && state.status == Status::Held
+            && self.clock.now() >= state.adopt_by();
+        if is_stranded {
+            state.status = Status::GivenUp;
+            drop(state);
+            self.watch(hold, Moment::NEVER);
+            background::handle().spawn(self.store.release(hold.release()));
+        }
+        is_stranded
     }
 
     fn record(&self, hold: &Arc<Hold>, asked: Assurance, answer: Result<bool, StoreError>) {

@@ -12,16 +12,20 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
-    /// Moves the hold's visit to `wanted`, or to the end of its lease if that comes first or it is
-    /// not renewed. A hold that has ended leaves the schedule.
+    /// Moves the hold's visit to `wanted`, or to when it would lapse or be stranded if that is
+    /// sooner. A hold that has ended leaves the schedule.
     pub fn set(&mut self, hold: &Arc<Hold>, wanted: Moment) -> Moment {
         let mut state = hold.state();
         if state.next_visit != Moment::NEVER {
             self.visits.remove(&(state.next_visit, hold.id));
         }
+        let latest = if state.tenant.has_left {
+            state.validity.ends().min(state.adopt_by())
+        } else {
+            state.validity.ends()
+        };
         state.next_visit = match state.status {
-            Status::Held if state.class.terms.is_renewed() => wanted.min(state.validity.ends()),
-            Status::Held => state.validity.ends(),
+            Status::Held => wanted.min(latest),
             Status::Lost(_) | Status::GivenUp => Moment::NEVER,
         };
         if state.next_visit != Moment::NEVER {

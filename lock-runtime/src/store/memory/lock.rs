@@ -99,9 +99,9 @@ impl Lock {
     }
 
     pub fn renew(&mut self, who: Who, expires: Moment) -> bool {
+        self.first_expiry = self.first_expiry.min(expires);
         let held = self.holders.get_mut(&who);
-        held.map(|held| held.expires = held.expires.max(expires))
-            .is_some()
+        held.map(|held| held.expires = expires).is_some()
     }
 
     /// Returns whether it was a holder.
@@ -148,12 +148,7 @@ impl Lock {
                     attempt: attempt.number,
                     stamp: step.stamp,
                 };
-                self.enter(
-                    &client,
-                    who,
-                    kind,
-                    front.expires.min(step.now + attempt.ttl),
-                );
+                self.enter(&client, who, kind, front.expires);
                 step.notices.push((client, who.1, notice));
             }
             self.dequeue(who);

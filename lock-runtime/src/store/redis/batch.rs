@@ -104,7 +104,6 @@ impl Operation {
     /// `success` is the stamp, or why a success does not count.
     fn answer(self, outcome: Option<&Outcome>, success: Result<u64, &StoreError>) {
         let success = success.map_err(StoreError::clone);
-        let counts = !self.needs_confirmation();
         match (self, outcome) {
             (Self::Acquire(_, responder), None) => {
                 respond(responder, success.map(|stamp| Verdict::Granted { stamp }));
@@ -112,16 +111,9 @@ impl Operation {
             (Self::Acquire(attempt, responder), Some(outcome)) => {
                 respond(responder, verdict(&attempt, outcome));
             }
+            // An unconfirmed done marker is on the primary, and sending it again would add nothing.
             (Self::Release(_, responder), None | Some(Outcome::Gone)) => {
-                let was_held = outcome.is_none();
-                respond(
-                    responder,
-                    if counts {
-                        Ok(was_held)
-                    } else {
-                        success.map(|_| was_held)
-                    },
-                );
+                respond(responder, Ok(outcome.is_none()));
             }
             (Self::Renew(_, responder), None) => respond(responder, success.map(|_| true)),
             (Self::Renew(_, responder), Some(Outcome::Gone)) => respond(responder, Ok(false)),
@@ -272,9 +264,7 @@ impl Batch {
 
     fn fail(self, session: &Session, error: &StoreError) {
         // An ACL turns a whole call away for one forbidden key.
-        if error.severity == Severity::Permanent
-            && error.message.contains("NOPERM")
-            && self.operations.len() > 1
+        if error.severity == Severity::Permanent && !error.may_have_run && self.operations.len() > 1
         {
             let singles = self
                 .operations

@@ -137,3 +137,15 @@ impl Items {
         Some(String::from_utf8_lossy(&self.next::<Vec<u8>>()?).into_owned())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::store::QUEUE_TTL;
+
+    /// A waiter times a passed lock's lease from this figure.
+    #[test]
+    fn the_script_keeps_a_place_for_as_long_as_the_client_assumes() {
+        let definition = format!("local QUEUE_TTL = {}\n", QUEUE_TTL.as_millis());
+        assert!(include_str!("lua/queue.lua").contains(&definition));
+    }
+}

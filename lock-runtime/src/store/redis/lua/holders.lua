@@ -38,7 +38,7 @@ local function extend(key, field, mode, ttl)
   end
   local leases = own .. 'leases:' .. key
   keep_at_least(key, ttl)
-  call('ZADD', leases, 'GT', digits(now() + ttl), field)
+  call('ZADD', leases, digits(now() + ttl), field)
   keep_at_least(leases, ttl)
   if mode == 'read' then
     call('SET', reader_key(key, field, 1), '1', 'PX', ttl)

@@ -1,5 +1,5 @@
 -- A lock's waiters: a sorted set in order of arrival, and a hash that has, for each of them,
--- '<when its place lapses> <kind> <ttl> <attempt>'. While that hash is absent, nobody waits.
+-- '<when its place lapses> <kind> <attempt>'. While that hash is absent, nobody waits.
 
 local QUEUE_TTL = 1000
 
@@ -10,7 +10,7 @@ local function enqueue(key, field, request)
   local queue, waiters = own .. 'queue:' .. key, own .. 'waiters:' .. key
   -- Whoever passes the lock on may have rights that this reader lacks.
   local kind = request.kind == 'read' and reader_mode(key) or request.kind
-  local entry = digits(now() + QUEUE_TTL) .. ' ' .. kind .. ' ' .. request.ttl .. ' ' .. request.attempt
+  local entry = digits(now() + QUEUE_TTL) .. ' ' .. kind .. ' ' .. request.attempt
   call('HSET', waiters, field, entry)
   keep_at_least(waiters, digits(QUEUE_TTL))
   call('ZADD', queue, 'NX', call('HINCRBY', waiters, 'arrivals', '1'), field)
@@ -48,7 +48,7 @@ local function pass_on(key, asker)
       return true
     end
     local entry = call('HGET', own .. 'waiters:' .. key, field) or '0'
-    local lapses, kind, ttl, attempt = string.match(entry, '^(%d+) ?(%S*) ?(%d*) ?(%d*)')
+    local lapses, kind, attempt = string.match(entry, '^(%d+) ?(%S*) ?(%d*)')
     local left = lapses - now()
     if left > 0 then
       local mode = look(key)
@@ -56,7 +56,7 @@ local function pass_on(key, asker)
         return false
       end
       local granted_stamp = stamp()
-      enter(key, field, kind, mode, digits(math.min(left, tonumber(ttl))))
+      enter(key, field, kind, mode, digits(left))
       notify(field, attempt, granted_stamp)
     end
     dequeue(key, field)

@@ -12,6 +12,7 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use super::read_push;
+use crate::backoff::Backoff;
 use crate::store::redis::topology::{
     Links, Node, Stream, Topology, error_text, explain, is_refusal, replies,
 };
@@ -20,8 +21,7 @@ use crate::store::{Identity, Notice, Severity, StoreError};
 const PROBE: &[u8] = b"probe";
 const PROBE_PERIOD: Duration = Duration::from_secs(3);
 
-const FIRST_PAUSE: Duration = Duration::from_millis(20);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const RECONNECT: Backoff = Backoff::from_millis(20, 2000);
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(15);
 
 pub(super) struct Listener {
@@ -35,14 +35,15 @@ pub(super) struct Listener {
 
 impl Listener {
     pub async fn run(self) {
-        let mut pause = FIRST_PAUSE;
+        let mut reconnect = RECONNECT;
         loop {
             let Err(error) = self.listen().await;
             tracing::debug!(cause = %error.message, "wake-ups do not arrive, so waiters poll");
-            pause = if self.set_proven(false) {
-                FIRST_PAUSE
+            let pause = if self.set_proven(false) {
+                reconnect = RECONNECT;
+                reconnect.next_delay()
             } else if error.severity == Severity::Transient {
-                LONGEST_PAUSE.min(pause * 2)
+                reconnect.next_delay()
             } else {
                 PAUSE_AFTER_REFUSAL
             };

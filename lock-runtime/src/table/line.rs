@@ -1,0 +1,227 @@
+//! The waiters of one class for one key, inside this process.
+//!
+//! Only the front of a line talks to the store. The rest are parked, and cost the server nothing.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::Grant;
+use super::seat::Seat;
+use crate::class::Class;
+use crate::clock::Moment;
+use crate::failure::Failure;
+use crate::store::{Kind, QUEUE_TTL};
+
+/// For how long a talker's failed attempt also answers for those who time out behind it.
+const FAILURE_STANDS_FOR: Duration = Duration::from_millis(400);
+
+/// Numbers waiters in order of arrival, across all of a client's lines.
+pub(super) type Ticket = u64;
+
+/// What ends a parked waiter's wait.
+pub(super) enum Call {
+    /// Talk to the store, from the last talker's seat if it left one.
+    Talk(Option<Box<Seat>>),
+    Hold(Grant),
+}
+
+/// Where a parked waiter is reached.
+#[derive(Default)]
+pub(super) struct Spot {
+    call: Mutex<Option<Call>>,
+    pub bell: Notify,
+}
+
+impl Spot {
+    pub fn take_call(&self) -> Option<Call> {
+        self.call.lock().take()
+    }
+}
+
+/// How a talker's wait ended.
+#[derive(Clone, Copy)]
+pub(super) enum Parting {
+    Won,
+    /// The next waiter may carry on from its seat.
+    GaveUp,
+    /// No wait can help, so everyone should find that out now.
+    Hopeless,
+}
+
+/// The circumstances of one change to a key's lines.
+pub(super) struct Occasion {
+    pub now: Moment,
+    /// When the key's exclusive holder in this process stops handing the lock on.
+    pub turn_ends: Moment,
+    /// The waiters to wake once the table's mutex is free.
+    pub to_wake: Vec<Arc<Spot>>,
+}
+
+/// What the line's last attempt met with.
+enum News {
+    None,
+    Won,
+    Failed(Failure),
+}
+
+pub(super) struct Line {
+    pub class: Class,
+    talkers: u32,
+    /// Talkers with an earlier ticket have been written off, and are not counted.
+    first_ticket: Ticket,
+    parked: BTreeMap<Ticket, Arc<Spot>>,
+    news: News,
+    news_at: Moment,
+    /// When a talker last began or reported.
+    heard_at: Moment,
+    /// The parked waiter that keeps time for the line, and when it will look again.
+    timekeeper: (Ticket, Moment),
+}
+
+impl Line {
+    pub fn new(class: Class, first_ticket: Ticket) -> Self {
+        Self {
+            class,
+            talkers: 0,
+            first_ticket,
+            parked: BTreeMap::new(),
+            news: News::None,
+            news_at: Moment::START,
+            heard_at: Moment::START,
+            timekeeper: (0, Moment::NEVER),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.talkers == 0 && self.parked.is_empty()
+    }
+
+    pub fn has_parked(&self) -> bool {
+        !self.parked.is_empty()
+    }
+
+    /// Returns where the newcomer is parked, or `None` if it may talk at once.
+    pub fn join(&mut self, ticket: Ticket, occasion: &Occasion) -> Option<Arc<Spot>> {
+        if self.parked.is_empty() && self.may_add_talker(occasion) {
+            self.talkers += 1;
+            self.heard_at = occasion.now;
+            return None;
+        }
+        Some(Arc::clone(self.parked.entry(ticket).or_default()))
+    }
+
+    /// Takes a parked waiter out, and returns the line's failure if that is recent.
+    pub fn unpark(&mut self, ticket: Ticket, now: Moment) -> Option<Failure> {
+        self.parked.remove(&ticket)?;
+        match &self.news {
+            News::Failed(failure) if now < self.news_at + FAILURE_STANDS_FOR => {
+                Some(failure.clone())
+            }
+            _ => None,
+        }
+    }
+
+    pub fn note_failure(&mut self, failure: Failure, now: Moment) {
+        (self.news, self.news_at, self.heard_at) = (News::Failed(failure), now, now);
+    }
+
+    /// Ends a talker's wait. Takes its seat if the next waiter can use it.
+    pub fn part(
+        &mut self,
+        ticket: Ticket,
+        parting: Parting,
+        seat: &mut Option<Box<Seat>>,
+        occasion: &mut Occasion,
+    ) {
+        if ticket < self.first_ticket {
+            return;
+        }
+        self.talkers -= 1;
+        match parting {
+            Parting::Won => self.news = News::Won,
+            Parting::GaveUp => drop(self.add_talker(|| seat.take(), occasion)),
+            Parting::Hopeless => while self.add_talker(|| None, occasion) {},
+        }
+    }
+
+    /// Makes the call to the first parked waiter, if there is one.
+    pub fn call_front(&mut self, call: impl FnOnce() -> Call, occasion: &mut Occasion) -> bool {
+        let Some((_, spot)) = self.parked.pop_first() else {
+            return false;
+        };
+        *spot.call.lock() = Some(call());
+        occasion.to_wake.push(spot);
+        true
+    }
+
+    /// Lets talk whoever now may, and sees that the front waiter is keeping time.
+    pub fn advance(&mut self, occasion: &mut Occasion) {
+        // The talkers may be on a blocked runtime, or in futures that nobody polls.
+        if let Some(&front) = self.parked.keys().next()
+            && occasion.now >= self.heard_at + QUEUE_TTL
+        {
+            (self.talkers, self.first_ticket) = (0, front);
+        }
+        while self.may_add_talker(occasion) && self.add_talker(|| None, occasion) {}
+
+        if let Some((&front, spot)) = self.parked.first_key_value() {
+            let (timekeeper, looks_at) = self.timekeeper;
+            let is_needed_at = self.next_change(occasion);
+            if timekeeper != front || is_needed_at < looks_at {
+                self.timekeeper = (front, is_needed_at);
+                occasion.to_wake.push(Arc::clone(spot));
+            }
+        }
+    }
+
+    /// When a parked waiter must look again, if it is the one that keeps time.
+    pub fn next_look(&mut self, ticket: Ticket, occasion: &Occasion) -> Option<Moment> {
+        (self.timekeeper.0 == ticket).then(|| {
+            self.timekeeper.1 = self.next_change(occasion);
+            self.timekeeper.1
+        })
+    }
+
+    /// When the front waiter may talk if nothing else happens: a holder has outstayed its turn, or
+    /// the talkers have gone silent.
+    fn next_change(&self, occasion: &Occasion) -> Moment {
+        if self.awaits_hand_off(occasion) {
+            occasion.turn_ends
+        } else {
+            self.heard_at + QUEUE_TTL
+        }
+    }
+
+    fn add_talker(
+        &mut self,
+        seat: impl FnOnce() -> Option<Box<Seat>>,
+        occasion: &mut Occasion,
+    ) -> bool {
+        let was_called = self.call_front(|| Call::Talk(seat()), occasion);
+        if was_called {
+            self.talkers += 1;
+            self.heard_at = occasion.now;
+        }
+        was_called
+    }
+
+    fn may_add_talker(&self, occasion: &Occasion) -> bool {
+        let most = match (self.class.kind, &self.news) {
+            (Kind::Semaphore(places), _) => places,
+            (Kind::Read, News::Won) => u32::MAX,
+            _ => 1,
+        };
+        self.talkers < most && !self.awaits_hand_off(occasion)
+    }
+
+    /// Whether asking the store would be pointless, because the lock is about to be handed over.
+    fn awaits_hand_off(&self, occasion: &Occasion) -> bool {
+        occasion.now < occasion.turn_ends
+            && self.class.hands_off()
+            && self.class.kind.is_exclusive()
+    }
+}

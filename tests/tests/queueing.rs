@@ -1,0 +1,156 @@
+//! The queues under strain: overload, waiters that nobody polls, and crowds.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use lock_runtime::testing::Server;
+use lock_runtime::{Client, Lease, LockRequest};
+use lock_tests::{Proxy, eventually};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+fn ms(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+async fn work(request: LockRequest, turns: Arc<AtomicU32>) {
+    if let Ok(guard) = request.acquire().await {
+        turns.fetch_add(1, Relaxed);
+        sleep(ms(400)).await;
+        guard.release().await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_process_whose_waiters_keep_timing_out_still_gets_its_turns() {
+    let server = Server::new();
+    let turns: [Arc<AtomicU32>; 3] = Default::default();
+    let mut tasks = JoinSet::new();
+    for turns in turns[1..].iter().cloned() {
+        let request = server.client().lock("hot").wait_forever();
+        tasks.spawn(async move {
+            loop {
+                work(request.clone(), Arc::clone(&turns)).await;
+            }
+        });
+    }
+
+    let overloaded = server.client();
+    for _ in 0..24_000 {
+        tasks.spawn(work(overloaded.lock("hot"), Arc::clone(&turns[0])));
+        sleep(ms(1)).await;
+    }
+
+    let turns = turns.map(|count| count.load(Relaxed));
+    assert!(
+        turns.iter().all(|count| (18..=22).contains(count)),
+        "{turns:?}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lock_handed_to_a_future_that_nobody_polls_is_taken_back() {
+    let server = Server::new();
+    let client = server.client();
+    let holder = client.lock("key").acquire().await.unwrap();
+    let mut stalled = pin!(client.lock("key").wait_forever().acquire());
+    assert!((&mut stalled).now_or_never().is_none());
+    holder.release().await.unwrap();
+
+    let rival = server
+        .client()
+        .lock("key")
+        .wait(ms(200))
+        .acquire()
+        .await
+        .unwrap();
+
+    assert!((&mut stalled).now_or_never().is_none());
+    let rivals_token = rival.token();
+    rival.release().await.unwrap();
+    assert!(stalled.await.unwrap().token() > rivals_token);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_front_waiter_that_nobody_polls_is_overtaken() {
+    let server = Server::new();
+    let client = server.client();
+    server.hold("key");
+    let mut stalled = pin!(client.lock("key").wait_forever().acquire());
+    assert!((&mut stalled).now_or_never().is_none());
+    let behind = tokio::spawn(client.lock("key").wait_forever().acquire());
+    sleep(ms(100)).await;
+
+    let freed = Instant::now();
+    server.lose("key");
+    behind.await.unwrap().unwrap().release().await.unwrap();
+
+    assert!(freed.elapsed() < ms(1100), "{:?}", freed.elapsed());
+    drop(stalled.await.unwrap());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lock_won_after_a_long_wait_survives_an_immediate_outage() {
+    let server = Server::new();
+    for waited in (150..1000).step_by(50) {
+        let holder = server.client().lock("key").acquire().await.unwrap();
+        let waiter = tokio::spawn(server.client().lock("key").lease(Lease::Auto).acquire());
+        sleep(ms(waited)).await;
+        holder.release().await.unwrap();
+        let guard = waiter.await.unwrap().unwrap();
+
+        server.set_down(true);
+        sleep(Duration::from_secs(20)).await;
+        server.set_down(false);
+        guard.release().await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_crowd_of_readers_behind_a_writer_takes_one_place_in_the_queue() {
+    let redis = lock_tests::Server::start();
+    let proxy = Proxy::start(redis.addr());
+    let writer = Client::open(redis.url()).unwrap().lock("key").write();
+    let writer = writer.acquire().await.unwrap();
+    let client = Client::open(proxy.url()).unwrap();
+    let request = client.lock("key").read().wait_forever();
+    let readers: JoinSet<_> = (0..500).map(|_| request.clone().acquire()).collect();
+
+    let queue = b"lock:\xffqueue:lock:key".as_slice();
+    let queued = || redis.query::<usize>(("ZCARD", queue));
+    eventually("several polls", async || {
+        proxy.count("EVALSHA") > 2 && queued() > 0
+    })
+    .await;
+    // A stalled first reader may have been overtaken.
+    assert!(queued() <= 3, "{}", queued());
+
+    writer.release().await.unwrap();
+    assert!(readers.join_all().await.iter().all(Result::is_ok));
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_cancelled_body_does_as_it_is_dropped_re_enters() {
+    struct LocksOnDrop<'a>(&'a AtomicU32);
+
+    impl Drop for LocksOnDrop<'_> {
+        fn drop(&mut self) {
+            let request = lock_runtime::client().unwrap().lock("key");
+            let entered = request.wait(Duration::ZERO).acquire_blocking().is_ok();
+            self.0.fetch_add(entered.into(), Relaxed);
+        }
+    }
+
+    let (client, entries) = (Server::new().client(), AtomicU32::new(0));
+    let guard = client.lock("key").acquire().await.unwrap();
+    let body = guard.run(async {
+        let _cleanup = LocksOnDrop(&entries);
+        std::future::pending::<()>().await;
+    });
+
+    assert!(client.scope(body).now_or_never().is_none());
+    assert_eq!(entries.load(Relaxed), 1);
+}
