@@ -15,6 +15,7 @@ pub(crate) enum OnLost {
     Finish,
 }
 
+#[derive(Debug)]
 pub(crate) enum Ran<T> {
     InTime(T),
     /// The body ended after the lock had.

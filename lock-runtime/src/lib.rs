@@ -4,6 +4,7 @@
 
 // What users call.
 mod ambient;
+mod attribute;
 mod body;
 mod client;
 mod guard;
@@ -35,6 +36,9 @@ mod report;
 mod telemetry;
 mod token;
 
+#[doc(hidden)]
+pub use attribute::__private;
+pub use attribute::{FromLockError, distributed_lock};
 pub use client::global::{client, init, init_with};
 pub use client::{Client, ClientBuilder, HoldInfo, Snapshot, WaitInfo};
 pub use error::{LockError, LostReason};

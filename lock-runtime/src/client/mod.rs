@@ -115,15 +115,7 @@ impl Client {
     /// ```
     #[track_caller]
     pub fn lock_all(&self, keys: impl IntoIterator<Item: Display>) -> LockRequest {
-        let mut distinct = std::collections::BTreeSet::new();
-        for key in keys {
-            distinct.insert(to_key(key));
-            // One too many is enough to refuse, and the iterator may never end.
-            if distinct.len() > crate::request::limits::MAX_KEYS {
-                break;
-            }
-        }
-        LockRequest::new(&self.table, distinct.into_iter().collect(), true)
+        LockRequest::new(&self.table, distinct_keys(keys), true)
     }
 
     /// Runs a future in which the attribute and [`client()`](crate::client) use this client, not
@@ -166,6 +158,18 @@ impl Client {
     pub fn shutdown_blocking(&self, grace: Duration) {
         block_on(self.shutdown(grace));
     }
+}
+
+pub(crate) fn distinct_keys(keys: impl IntoIterator<Item: Display>) -> Vec<Key> {
+    let mut distinct = std::collections::BTreeSet::new();
+    for key in keys {
+        distinct.insert(to_key(key));
+        // One too many is enough to refuse, and the iterator may never end.
+        if distinct.len() > crate::request::limits::MAX_KEYS {
+            break;
+        }
+    }
+    distinct.into_iter().collect()
 }
 
 fn to_key(key: impl Display) -> Key {

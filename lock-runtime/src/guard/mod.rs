@@ -178,6 +178,10 @@ impl LockGuard {
         ambient::enter(Frame::Body(Arc::clone(&self.tenure)))
     }
 
+    pub(crate) fn keys(&self) -> Vec<String> {
+        self.tenure.keys().map(ToString::to_string).collect()
+    }
+
     pub(crate) fn loss(&self, completed: bool) -> Option<LockError> {
         let reason = self.tenure.remaining().err()?;
         Some(LockError::lost(self.tenure.keys(), completed, reason))

@@ -1,0 +1,69 @@
+//! Questions about a return type that only the compiler can answer, since it sees through aliases.
+
+use std::ops::Deref;
+
+use super::run::Ended;
+
+#[diagnostic::on_unimplemented(
+    message = "`done_for` needs a `Result`, to tell work that is done from work that failed",
+    label = "this is not a `Result`"
+)]
+pub trait Fallible {
+    fn succeeded(&self) -> bool;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, E> Fallible for Result<T, E> {
+    fn succeeded(&self) -> bool {
+        self.is_ok()
+    }
+}
+
+/// A body that returned `Ok` has done its work, even if the lock was lost first.
+pub fn is_done<T: Fallible>(ended: &Ended<T>) -> bool {
+    ended.value().is_some_and(T::succeeded)
+}
+
+/// Tells a future from any other value: where its own `kind` does not apply, method lookup goes
+/// on through `Deref` to that of [`Plain`].
+#[derive(Debug)]
+pub struct Returned<'a, T>(pub &'a Ended<T>);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Plain;
+
+#[derive(Debug)]
+pub struct Deferred;
+
+impl<T: Future> Returned<'_, T> {
+    #[must_use]
+    pub fn kind(&self) -> Deferred {
+        Deferred
+    }
+}
+
+impl<T> Deref for Returned<'_, T> {
+    type Target = Plain;
+
+    fn deref(&self) -> &Plain {
+        &Plain
+    }
+}
+
+impl Plain {
+    pub fn kind(self) -> Self {
+        self
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "the lock would be released before this future runs",
+    label = "this is a future",
+    note = "make this an `async fn`, or end it with `Box::pin(async move {{ ... }})`"
+)]
+pub trait CoveredByTheLock {}
+
+#[diagnostic::do_not_recommend]
+impl CoveredByTheLock for Plain {}
+
+pub fn refuse_future(_kind: impl CoveredByTheLock) {}

@@ -1,0 +1,42 @@
+//! Runs a locked body in a task of its own, which outlives a caller that is dropped.
+
+use std::panic::resume_unwind;
+
+use futures_util::future::Either;
+use tokio::runtime::Handle;
+use tracing::Instrument;
+
+use crate::{LockError, LockGuard, LostReason, ambient};
+
+/// `hold` runs the body and releases the lock. Both are in the task before this returns, so that
+/// the caller cannot be dropped between the grant and the spawn.
+pub fn detach<T, F, H>(
+    guard: LockGuard,
+    hold: H,
+) -> impl Future<Output = Result<T, LockError>> + use<T, F, H>
+where
+    H: FnOnce(LockGuard) -> F,
+    F: Future<Output = Result<T, LockError>> + Send + 'static,
+    T: Send + 'static,
+{
+    let keys = guard.keys();
+    let task = Handle::try_current().map(|runtime| {
+        let body = match ambient::scoped_client() {
+            Some(client) => Either::Left(client.scope(hold(guard))),
+            None => Either::Right(hold(guard)),
+        };
+        runtime.spawn(body.in_current_span())
+    });
+    async move {
+        let Ok(task) = task else {
+            let reason = "`detach` spawns a task; call this function inside a tokio runtime".into();
+            return Err(LockError::Invalid { keys, reason });
+        };
+        task.await
+            .unwrap_or_else(|error| match error.try_into_panic() {
+                Ok(panic) => resume_unwind(panic),
+                // Nothing else cancels the task: its runtime has shut down.
+                Err(_) => Err(LockError::lost(keys, false, LostReason::Shutdown)),
+            })
+    }
+}

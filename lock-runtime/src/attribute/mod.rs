@@ -1,0 +1,32 @@
+//! The runtime's half of `#[distributed_lock]`.
+
+#[doc(hidden)]
+mod checks;
+#[doc(hidden)]
+mod detach;
+mod from_lock_error;
+#[doc(hidden)]
+mod request;
+#[doc(hidden)]
+mod run;
+#[cfg(any(feature = "axum", feature = "actix"))]
+mod web;
+
+pub use from_lock_error::FromLockError;
+#[doc = include_str!("distributed_lock.md")]
+pub use lock_macros::distributed_lock;
+
+/// What the attribute's expansion calls. It may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    #[cfg(feature = "actix")]
+    pub use actix_web::{Either as ActixEither, HttpResponse as ActixResponse};
+    #[cfg(feature = "axum")]
+    pub use axum_core::response::Response as AxumResponse;
+
+    pub use super::checks::{Returned, is_done, refuse_future};
+    pub use super::detach::detach;
+    pub use super::from_lock_error::OnError;
+    pub use super::request::{acquire, acquire_blocking, any_key, named, owned_key, owned_keys};
+    pub use super::run::{Policy, run_blocking};
+}

@@ -1,0 +1,21 @@
+use axum_core::response::{IntoResponse, Response};
+
+use super::Answer;
+use crate::{FromLockError, LockError};
+
+/// 409 for `Busy` and `Done`, 503 for `Unavailable`, and otherwise 500. The body names no key.
+impl IntoResponse for LockError {
+    fn into_response(self) -> Response {
+        let answer = Answer::logged(&self);
+        let mut response = answer.text.into_response();
+        *response.status_mut() = answer.status.try_into().expect("the status is valid");
+        response
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl FromLockError for Response {
+    fn from_lock_error(error: LockError) -> Self {
+        error.into_response()
+    }
+}
