@@ -1,4 +1,4 @@
-//! Runs a future for as long as its lock lasts.
+//! Runs a body under its lock: a future for as long as the lock lasts, and a closure to its end.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -22,6 +22,30 @@ pub(crate) enum Ran<T> {
     Late(T, LockError),
     /// The body was dropped. Even under [`OnLost::Finish`], one that has not started never does.
     Cancelled(LockError),
+}
+
+impl<T> Ran<T> {
+    fn ended(value: T, guard: &LockGuard) -> Self {
+        match guard.loss(true) {
+            None => Self::InTime(value),
+            Some(lost) => Self::Late(value, lost),
+        }
+    }
+
+    pub fn into_result(self) -> Result<T, LockError> {
+        match self {
+            Self::InTime(value) => Ok(value),
+            Self::Late(_, lost) | Self::Cancelled(lost) => Err(lost),
+        }
+    }
+}
+
+pub(crate) fn run_closure<T>(guard: &LockGuard, body: impl FnOnce() -> T) -> Ran<T> {
+    if let Some(lost) = guard.loss(false) {
+        return Ran::Cancelled(lost);
+    }
+    let _entered = guard.enter();
+    Ran::ended(body(), guard)
 }
 
 pin_project! {
@@ -84,10 +108,7 @@ impl<F: Future> Future for Body<'_, F> {
                 }
                 return Poll::Pending;
             };
-            match guard.loss(true) {
-                None => Ran::InTime(value),
-                Some(lost) => Ran::Late(value, lost),
-            }
+            Ran::ended(value, guard)
         };
         this.future.set(None);
         Poll::Ready(ran)

@@ -1,4 +1,42 @@
-//! Distributed locks on Redis.
+//! One attribute makes a function run in one process at a time. The lock lives in Redis or Valkey,
+//! a watchdog renews it, and every way out of the function releases it.
+//!
+//! ```
+//! use lock_runtime::distributed_lock;
+//!
+//! #[distributed_lock(key = "stock:{sku}", wait = 3s, lease = auto, guard = lock)]
+//! async fn reserve(sku: u64) -> anyhow::Result<()> {
+//!     println!("reserving {sku} with the fencing token {}", lock.token());
+//!     Ok(())
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> anyhow::Result<()> {
+//!     lock_runtime::init("memory://")?; // or "redis://127.0.0.1:6379"
+//!     reserve(42).await
+//! }
+//! ```
+//!
+//! - [`macro@distributed_lock`] lists the options. [`Client`] offers the same locks as plain calls.
+//! - [`LockError`] says what can fail, and whether the body ran.
+//! - **A lease cannot stop a paused process from writing late.** Have your database check
+//!   [`LockGuard::token`] in each write.
+//!
+//! # Cancellation, panics and fairness
+//!
+//! A body whose lock is lost is dropped at its next `.await`, as under a timeout, so make its
+//! effects atomic or idempotent. Dropping a locked function's future, or a panic in it, drops the
+//! body and then releases the lock, which is never poisoned. No waiter starves; see
+//! [`LockRequest`] for the order.
+//!
+//! # Features
+//!
+//! | Feature | Default | Adds |
+//! |---|---|---|
+//! | `tls`, `sentinel`, `cluster` | on | `rediss://`, `redis+sentinel://` and `redis+cluster://` URLs |
+//! | `axum`, `actix` | off | lock errors as HTTP responses |
+//! | `metrics` | off | wait and hold times, renewals and losses, through the `metrics` facade |
+//! | `testing` | off | `testing::Server`, an in-memory server for your tests |
 
 #![warn(missing_docs, missing_debug_implementations)]
 

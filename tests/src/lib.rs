@@ -10,6 +10,7 @@
 )]
 
 mod at_exit;
+mod docs;
 mod eventually;
 mod port;
 mod process;

@@ -3,7 +3,7 @@
 use futures_util::FutureExt;
 
 use crate::blocking::block_on;
-use crate::body::{OnLost, Ran};
+use crate::body::{OnLost, Ran, run_closure};
 use crate::{LockError, LockGuard};
 
 /// How a body ended.
@@ -73,13 +73,5 @@ impl Policy {
 
 /// The `FnOnce` bound lets the body return a borrow of a `&mut` argument.
 pub fn run_blocking<T>(guard: &LockGuard, body: impl FnOnce() -> T) -> Ended<T> {
-    if let Some(lost) = guard.loss(false) {
-        return Ended(Ran::Cancelled(lost));
-    }
-    let _entered = guard.enter();
-    let value = body();
-    Ended(match guard.loss(true) {
-        None => Ran::InTime(value),
-        Some(lost) => Ran::Late(value, lost),
-    })
+    Ended(run_closure(guard, body))
 }

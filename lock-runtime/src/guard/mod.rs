@@ -11,7 +11,7 @@ use futures_util::future::join_all;
 
 use crate::ambient::{self, Entered, Frame};
 use crate::blocking::block_on;
-use crate::body::{Body, OnLost, Ran};
+use crate::body::{self, Body, OnLost, Ran};
 use crate::error::LockError;
 use crate::table::Grant;
 pub(crate) use tenure::{Claim, Outer, Tenure};
@@ -91,10 +91,7 @@ impl LockGuard {
     ///
     /// Dropping this future drops the body. The guard keeps the lock.
     pub fn run<F: Future>(&self, body: F) -> impl Future<Output = Result<F::Output, LockError>> {
-        self.run_body(body, OnLost::Cancel).map(|ran| match ran {
-            Ran::InTime(value) => Ok(value),
-            Ran::Late(_, lost) | Ran::Cancelled(lost) => Err(lost),
-        })
+        self.run_body(body, OnLost::Cancel).map(Ran::into_result)
     }
 
     /// Runs a closure as the lock's body. Calls inside it for the same key re-enter. It cannot be
@@ -104,10 +101,7 @@ impl LockGuard {
     ///
     /// [`LockError::Lost`] if the lock has ended when the closure would start, or when it returns.
     pub fn run_blocking<T>(&self, body: impl FnOnce() -> T) -> Result<T, LockError> {
-        self.loss(false).map_or(Ok(()), Err)?;
-        let _entered = self.enter();
-        let value = body();
-        self.loss(true).map_or(Ok(value), Err)
+        body::run_closure(self, body).into_result()
     }
 
     /// Releases the lock, and waits until the server confirms that or the lock has passed to a
