@@ -7,7 +7,7 @@ use tokio::net::TcpSocket;
 
 /// With their cluster bus ports, these lie below the range that outgoing connections draw from.
 const CANDIDATES: Range<u16> = 12_000..22_000;
-const CLUSTER_BUS_OFFSET: u16 = 10_000;
+pub(crate) const CLUSTER_BUS_OFFSET: u16 = 10_000;
 
 /// A free TCP port, and the cluster bus port that goes with it.
 ///

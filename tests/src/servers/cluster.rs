@@ -2,6 +2,7 @@
 
 use super::{Options, Server, host_list};
 use crate::eventually_blocking;
+use crate::port::CLUSTER_BUS_OFFSET;
 
 const SHARDS: usize = 3;
 const SLOTS: usize = 16_384;
@@ -190,14 +191,15 @@ struct Member {
 impl Member {
     fn parse(line: &str) -> Option<Self> {
         let fields: Vec<_> = line.split(' ').collect();
-        let (address, _) = fields[1].split_once('@')?;
+        // From Redis 7.2 the port before the `@` is the plain one, which is 0 under TLS.
+        let bus_port: u16 = fields[1].split(['@', ',']).nth(1)?.parse().ok()?;
         let range = |text: &&str| {
             let (first, last) = text.split_once('-').unwrap_or((text, text));
             first.parse().ok().zip(last.parse().ok())
         };
         Some(Self {
             id: fields[0].to_owned(),
-            port: address.rsplit_once(':')?.1.parse().ok()?,
+            port: bus_port.checked_sub(CLUSTER_BUS_OFFSET)?,
             healthy: !fields[2].contains("fail") && !fields[2].contains("handshake"),
             follows: fields[3].to_owned(),
             slots: fields[8..].iter().filter_map(range).collect(),
