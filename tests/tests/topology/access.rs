@@ -111,7 +111,7 @@ async fn a_failed_login_is_named_without_the_password() {
         Server::with_args(&["--requirepass", "right"]),
         Server::start(),
     );
-    let no_auth = proxy_without(&guarded, &["AUTH"]);
+    let no_auth = proxy_without(&unguarded, &["AUTH"]);
     for (url, cause) in [
         (guarded.url(), "NOAUTH"),
         (with_login(&guarded.url(), ":secret"), "WRONGPASS"),

@@ -81,9 +81,19 @@ fn resharding_and_failovers_under_load_let_no_second_holder_in() {
         );
         load.await_entries(10);
     }
-    cluster.fail_over(cluster.owner(&key));
-    let delay = load.time_to_flow();
-    assert!(delay < RECOVERY, "locks flowed after {delay:?}");
+    let assert_flow = |after| {
+        let delay = load.time_to_flow();
+        assert!(delay < RECOVERY, "locks flowed {delay:?} after {after}");
+    };
+    let first = cluster.owner(&key);
+    cluster.fail_over(first);
+    // Redis 6.2 forgets to, and so confirms nothing as a replica for ten seconds.
+    first.run(("CLIENT", "UNPAUSE"));
+    assert_flow("an orderly failover");
+
+    cluster.await_settled();
+    first.run(("CLUSTER", "FAILOVER", "TAKEOVER"));
+    assert_flow("a takeover");
     load.finish();
 }
 

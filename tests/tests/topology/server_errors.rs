@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use lock_tests::{Server, eventually};
+use lock_tests::{Proxy, Server, eventually};
 
 use crate::support::{
     assert_unavailable, cycle, hold, hold_briefly, open, outlive_lease, restricted,
@@ -48,7 +48,7 @@ async fn busy() {
 
 #[tokio::test]
 async fn loading() {
-    let server = Server::start();
+    let server = Server::with_args(&["--loading-process-events-interval-bytes", "1024"]);
     let source = Server::start();
     let fill = "for i = 1, 20000 do redis.call('SET', i, string.rep(i, 8)) end";
     source.run(("EVAL", fill, 0));
@@ -56,12 +56,6 @@ async fn loading() {
     cycle(&client, "a").await;
     // Copying another server's data is the one way to load that needs no restart.
     server.run(("CONFIG", "SET", "key-load-delay", 2000));
-    server.run((
-        "CONFIG",
-        "SET",
-        "loading-process-events-interval-bytes",
-        1024,
-    ));
     server.run(("REPLICAOF", "127.0.0.1", source.port()));
     eventually("the server loads", async || {
         server.info("loading") == Some(1)
@@ -95,7 +89,14 @@ async fn read_only() {
 #[tokio::test]
 async fn too_few_replicas_to_write() {
     let server = Server::with_args(&["--min-replicas-to-write", "1"]);
-    assert_unavailable(&open(server.url()), "a", "NOREPLICAS").await;
+    // Redis 6.2 does not apply the limit to scripts.
+    let proxy = Proxy::start(server.addr());
+    proxy.rewrite(|request| {
+        if request[0] == b"EVALSHA" {
+            *request = vec![b"DEL".into(), b"a".into()];
+        }
+    });
+    assert_unavailable(&open(proxy.url()), "a", "NOREPLICAS").await;
 }
 
 #[tokio::test]

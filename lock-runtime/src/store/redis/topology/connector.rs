@@ -2,6 +2,7 @@
 
 use std::io;
 use std::pin::pin;
+#[cfg(any(feature = "tls", feature = "sentinel"))]
 use std::sync::Arc;
 use std::time::Duration;
 

@@ -9,9 +9,10 @@ use futures_util::stream::FuturesUnordered;
 use redis::{Pipeline, ServerError, Value};
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::confirmation::Doubt;
 use super::explain::says_replica;
 use super::link::Link;
-use super::replicas::{Doubt, Riders};
+use super::replicas::Riders;
 use super::{Address, Answer, Call, Links, Node, Topology, error_text, explain};
 use crate::store::StoreError;
 

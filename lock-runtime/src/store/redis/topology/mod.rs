@@ -6,6 +6,7 @@
 mod call;
 #[cfg(feature = "cluster")]
 mod cluster;
+mod confirmation;
 mod connector;
 mod credentials;
 mod dispatch;

@@ -156,12 +156,10 @@ impl Routes {
         }
         self.look_again();
         changes.changed().await.ok();
-        read(&changes.borrow()).ok_or_else(|| {
-            self.trouble().unwrap_or_else(|| {
-                StoreError::transient(
-                    "no node serves the key's slot; finish setting up the cluster",
-                )
-            })
+        let table = changes.borrow();
+        read(&table).ok_or_else(|| match &table.trouble {
+            Some(trouble) if table.primaries.is_empty() => trouble.clone(),
+            _ => StoreError::transient("no node serves the key's slot; assign it to one"),
         })
     }
 
@@ -169,7 +167,7 @@ impl Routes {
         self.table.borrow().trouble.clone()
     }
 
-    pub(super) fn is_vouched_for_since(&self, moment: Instant) -> bool {
+    fn is_vouched_for_since(&self, moment: Instant) -> bool {
         self.table.borrow().vouched_at >= Some(moment)
     }
 
@@ -183,6 +181,7 @@ impl Routes {
     }
 
     /// Records whether the lookup that was just published settles who the primaries are.
+    #[cfg(any(feature = "sentinel", feature = "cluster"))]
     pub(super) fn vouch(&self, verdict: Result<Instant, StoreError>) {
         self.table.send_modify(|table| {
             table.vouched_at = table.vouched_at.max(verdict.as_ref().ok().copied());

@@ -128,6 +128,7 @@ impl<'a> Parts<'a> {
         })
     }
 
+    #[cfg(any(feature = "sentinel", feature = "cluster"))]
     fn hosts(&self, default_port: u16) -> Result<Vec<Address>, String> {
         (self.hosts.split(','))
             .map(|host| address(host.trim(), default_port))
