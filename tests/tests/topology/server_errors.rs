@@ -48,14 +48,15 @@ async fn busy() {
 
 #[tokio::test]
 async fn loading() {
-    let server = Server::with_args(&["--loading-process-events-interval-bytes", "1024"]);
-    let source = Server::start();
-    let fill = "for i = 1, 20000 do redis.call('SET', i, string.rep(i, 8)) end";
-    source.run(("EVAL", fill, 0));
+    // While it loads, a server answers once for each 2 MB that it has read.
+    let server = Server::with_args(&["--key-load-delay", "100000"]);
+    let source = Server::with_args(&["--rdbcompression", "no"]);
+    for key in 0..64 {
+        source.run(("SETRANGE", key, 1 << 20, "x"));
+    }
     let client = open(server.url());
     cycle(&client, "a").await;
     // Copying another server's data is the one way to load that needs no restart.
-    server.run(("CONFIG", "SET", "key-load-delay", 2000));
     server.run(("REPLICAOF", "127.0.0.1", source.port()));
     eventually("the server loads", async || {
         server.info("loading") == Some(1)

@@ -4,10 +4,10 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use redis::{Pipeline, ServerError, Value};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::confirmation::Doubt;
 use super::explain::says_replica;
@@ -18,6 +18,9 @@ use crate::store::StoreError;
 
 /// The pause before a call returns to a slot that is being moved.
 const MIGRATION_PAUSE: Duration = Duration::from_millis(10);
+
+/// How long a call that could not be sent waits to hear of a new primary.
+const LOOKUP_GRACE: Duration = Duration::from_millis(200);
 
 /// Enough for `MOVED`, `ASK` and `NOSCRIPT` in a row. More mean that nodes disagree on a slot.
 const PROMPT_RESENDS: u32 = 3;
@@ -43,6 +46,8 @@ enum Step {
     /// Wait for a lookup, since their slots have no known owner.
     Discover(Vec<Errand>),
     Visit(Arc<Node>, Vec<Errand>),
+    /// The node failed these errands, and may have a successor.
+    Recover(Arc<Node>, Vec<Errand>, StoreError),
     /// Hold these answers back for the replicas, starting from the reply to a first `WAIT`.
     Confirm(Arc<Link>, Vec<(Call, Value)>, Option<Value>),
 }
@@ -94,6 +99,7 @@ impl<'a> Dispatch<'a> {
             }
             Step::Discover(errands) => self.discover(errands).await,
             Step::Visit(node, errands) => self.visit(&node, errands).await,
+            Step::Recover(node, errands, error) => self.recover(&node, errands, &error).await,
             Step::Confirm(link, answered, wait_reply) => {
                 self.confirm(&link, answered, wait_reply).await;
                 Vec::new()
@@ -157,12 +163,7 @@ impl<'a> Dispatch<'a> {
         };
         let (replies, wait_reply) = match exchanged {
             Ok(exchanged) => exchanged,
-            Err(error) => {
-                for errand in errands {
-                    errand.fail(&error);
-                }
-                return Vec::new();
-            }
+            Err(error) => return vec![Step::Recover(Arc::clone(node), errands, error)],
         };
 
         let is_confirmed = !needs_check || self.topology.is_confirmed(node, wait_reply.as_ref());
@@ -187,6 +188,35 @@ impl<'a> Dispatch<'a> {
             (!unconfirmed.is_empty()).then(|| Step::Confirm(link, unconfirmed, wait_reply));
         let resend = (!again.is_empty()).then(|| Step::Route(again, pause));
         confirm.into_iter().chain(resend).collect()
+    }
+
+    /// Errands that were never sent go to the node's successor, if a lookup promptly finds one.
+    async fn recover(&self, node: &Node, errands: Vec<Errand>, error: &StoreError) -> Vec<Step> {
+        if !error.may_have_run && !self.topology.is_standalone() && self.has_time_for(LOOKUP_GRACE)
+        {
+            let lookup = self
+                .topology
+                .routes
+                .vouched_for_since(std::time::Instant::now());
+            let lookup = timeout(LOOKUP_GRACE, lookup).map(Ok);
+            node.while_primary(lookup).await.ok();
+            if node.is_deposed() {
+                let direct = |errand| Errand {
+                    detour: None,
+                    ..errand
+                };
+                return self.route(errands.into_iter().map(direct).collect());
+            }
+        }
+        for errand in errands {
+            errand.fail(error);
+        }
+        Vec::new()
+    }
+
+    /// Whether a call that pauses this long still has half of the timeout for its answer.
+    fn has_time_for(&self, pause: Duration) -> bool {
+        self.start.elapsed() + pause < self.topology.timeout() / 2
     }
 
     /// Returns a reply for each errand, and that of a `WAIT` behind them if there was one.
@@ -235,8 +265,9 @@ impl<'a> Dispatch<'a> {
     fn redirect(&self, link: &Link, errand: &mut Errand, error: &ServerError) -> Option<Duration> {
         let (topology, routes) = (self.topology, &self.topology.routes);
         errand.resends += 1;
-        let in_time = self.start.elapsed() + MIGRATION_PAUSE < topology.timeout() / 2;
-        let later = in_time.then_some(MIGRATION_PAUSE);
+        let later = self
+            .has_time_for(MIGRATION_PAUSE)
+            .then_some(MIGRATION_PAUSE);
         let soon = (errand.resends <= PROMPT_RESENDS)
             .then_some(Duration::ZERO)
             .or(later);
