@@ -1,10 +1,11 @@
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use lock_runtime::Client;
 use lock_tests::{Cluster, PATIENCE, Server, eventually, eventually_blocking};
 
 use crate::load::{self, Load};
-use crate::support::{RECOVERY, assert_busy, cycle, hold, hold_briefly, open, outlive_lease};
+use crate::stopwatch::Stopwatch;
+use crate::support::{assert_busy, cycle, hold, hold_briefly, open, outlive_lease};
 
 fn other_primary<'a>(cluster: &'a Cluster, than: &Server) -> &'a Server {
     cluster
@@ -81,19 +82,15 @@ fn resharding_and_failovers_under_load_let_no_second_holder_in() {
         );
         load.await_entries(10);
     }
-    let assert_flow = |after| {
-        let delay = load.time_to_flow();
-        assert!(delay < RECOVERY, "locks flowed {delay:?} after {after}");
-    };
     let first = cluster.owner(&key);
     cluster.fail_over(first);
     // Redis 6.2 forgets to, and so confirms nothing as a replica for ten seconds.
     first.run(("CLIENT", "UNPAUSE"));
-    assert_flow("an orderly failover");
+    load.assert_recovers("an orderly failover");
 
     cluster.await_settled();
     first.run(("CLUSTER", "FAILOVER", "TAKEOVER"));
-    assert_flow("a takeover");
+    load.assert_recovers("a takeover");
     load.finish();
 }
 
@@ -115,9 +112,9 @@ async fn a_frozen_primary_delays_no_other_shard_and_is_left_for_its_replica() {
     assert!(!waiter.is_finished());
 
     eventually_blocking("the replica takes over", || heir.is_primary());
-    let announced = Instant::now();
+    let stopwatch = Stopwatch::start();
     drop(waiter.await.unwrap().unwrap());
-    assert!(announced.elapsed() < RECOVERY, "{:?}", announced.elapsed());
+    stopwatch.assert_recovered("the announcement");
     assert_busy(&open(cluster.url()), &held).await;
     guard.release().await.unwrap();
 }

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use lock_runtime::Client;
 use lock_tests::{PATIENCE, eventually_blocking};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
+
+use crate::stopwatch::Stopwatch;
 
 pub const KEY: &str = "hot";
 
@@ -71,9 +73,8 @@ impl Load {
         load
     }
 
-    /// Returns how long they took.
-    pub fn await_entries(&self, count: usize) -> Duration {
-        let (start, before) = (Instant::now(), self.section.entries.load(SeqCst));
+    pub fn await_entries(&self, count: usize) {
+        let before = self.section.entries.load(SeqCst);
         eventually_blocking("locks flow", || {
             assert!(
                 !self.workers.iter().any(JoinHandle::is_finished),
@@ -81,12 +82,14 @@ impl Load {
             );
             self.section.entries.load(SeqCst) >= before + count
         });
-        start.elapsed()
     }
 
-    /// How long it takes until a lock is granted. One that is held already does not count.
-    pub fn time_to_flow(&self) -> Duration {
-        self.await_entries(2)
+    #[track_caller]
+    pub fn assert_recovers(&self, from: &str) {
+        let stopwatch = Stopwatch::start();
+        // The first may have been granted before.
+        self.await_entries(2);
+        stopwatch.assert_recovered(from);
     }
 
     pub fn finish(self) {

@@ -9,6 +9,7 @@ mod reconnection;
 mod replicas;
 mod sentinel;
 mod server_errors;
+mod stopwatch;
 mod support;
 mod tls;
 mod urls;

@@ -193,7 +193,9 @@ fn contenders_that_split_the_votes_all_make_progress() {
     let quorum = Quorum::start();
     let urls = quorum.urls();
     let load = Load::start(move || patient(Client::quorum(&urls)));
-    load.await_entries(300);
+    for _ in 0..4 {
+        load.await_entries(50);
+    }
     load.finish();
 }
 

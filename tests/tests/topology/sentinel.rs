@@ -4,8 +4,9 @@ use lock_runtime::Client;
 use lock_tests::{Options, Sentinel, Server, eventually_blocking};
 
 use crate::load::Load;
+use crate::stopwatch::Stopwatch;
 use crate::support::{
-    RECOVERY, assert_busy, assert_unavailable, cut_replication, cycle, hold, open, with_login,
+    assert_busy, assert_unavailable, cut_replication, cycle, hold, open, with_login,
 };
 
 fn load_on(url: String) -> Load {
@@ -22,8 +23,7 @@ fn a_forced_failover_under_load_lets_no_second_holder_in() {
         let old = topology.primary();
 
         topology.fail_over();
-        let delay = load.time_to_flow();
-        assert!(delay < RECOVERY, "locks flowed after {delay:?}");
+        load.assert_recovers("a forced failover");
         assert!(old.is_primary(), "the old primary should still take writes");
         load.finish();
     }
@@ -71,9 +71,9 @@ fn fail_over_by(fault: impl Fn(&Sentinel, &Server)) {
     let waiting = client.clone();
     let waiter = runtime.spawn(async move { hold(&waiting, "free").await });
     topology.await_primary_other_than(old.port());
-    let announced = std::time::Instant::now();
+    let stopwatch = Stopwatch::start();
     let granted = runtime.block_on(waiter).unwrap();
-    assert!(announced.elapsed() < RECOVERY, "{:?}", announced.elapsed());
+    stopwatch.assert_recovered("the announcement");
 
     assert!(granted.token() > guard.token());
     runtime.block_on(assert_busy(&open(topology.url()), "held"));

@@ -8,9 +8,6 @@ use lock_tests::{PATIENCE, Proxy, Server, eventually};
 /// Long enough for a loaded machine to renew, and short enough to outlast.
 pub const SHORT_LEASE: Duration = Duration::from_secs(2);
 
-/// How soon locks must flow after a new primary has been announced.
-pub const RECOVERY: Duration = Duration::from_secs(1);
-
 /// Its calls do not time out within a test, so none can pass by way of a timeout.
 pub fn patient(builder: ClientBuilder) -> Client {
     builder.timeout(PATIENCE).build().unwrap()
