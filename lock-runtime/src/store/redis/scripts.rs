@@ -13,11 +13,26 @@ macro_rules! script {
 }
 
 // `scripts/lint-lua.sh` reads these lines.
-pub(super) static BATCH: Lazy<Script> =
-    script!("context", "holders", "stamp", "queue", "redisson", "batch");
-pub(super) static ADMIN: Lazy<Script> =
-    script!("context", "holders", "stamp", "queue", "redisson", "admin");
-pub(super) static RENEW: Lazy<Script> = script!("context", "holders", "renew");
+pub(super) static BATCH: Lazy<Script> = script!(
+    "context",
+    "stamp",
+    "quick",
+    "operations",
+    "holders",
+    "queue",
+    "redisson",
+    "batch"
+);
+pub(super) static ADMIN: Lazy<Script> = script!(
+    "context",
+    "stamp",
+    "operations",
+    "holders",
+    "queue",
+    "redisson",
+    "admin"
+);
+pub(super) static RENEW: Lazy<Script> = script!("context", "operations", "holders", "renew");
 
 /// What a call is about.
 pub(super) struct Scope {

@@ -1,11 +1,4 @@
--- Performs a batch of releases, and then one of acquires.
---
--- KEYS     a lock for each operation
--- ARGV[3]  how many of the operations are releases
--- ARGV[4]  a stamp that all later ones must exceed, or 0
--- then, for each operation, the holder's field and a request:
---   release  '<kind> <done marker's ttl, or 0> 0 <flags>'  b: bar stragglers, p: pass the lock on
---   acquire  '<kind> <ttl> <attempt> <flags>'              q: queue if refused, d: unless done
+-- Releases and acquires in full: those that `quick.lua` has left unsettled.
 
 local BARRED_TTL = '10000'
 local SOON = 5
@@ -17,8 +10,8 @@ local function request_at(place)
     local kind, ttl, attempt, flags = string.match(text, '^(%S+) (%d+) (%d+) (.*)')
     requests[text] = {
       kind = kind, ttl = ttl, attempt = attempt,
-      bars = string.find(flags, 'b'), passes = string.find(flags, 'p'),
-      queues = string.find(flags, 'q'), unless_done = string.find(flags, 'd'),
+      bars = find(flags, 'b'), passes = find(flags, 'p'),
+      queues = find(flags, 'q'), unless_done = find(flags, 'd'),
     }
   end
   return requests[text]
@@ -28,14 +21,13 @@ local function has_waiters(key)
   return call('EXISTS', own .. 'waiters:' .. key) == 1
 end
 
--- `is_quiet` says that the batch found no waiters for any of its keys.
-local function release(key, field, request, is_quiet)
+local function release(key, field, request)
   -- This comes first: a full server refuses a script whose first write could take memory.
   local was_held, is_free = leave(key, field, request.kind)
   if request.ttl ~= '0' then
     call('SET', own .. 'done:' .. key, '1', 'PX', request.ttl)
   end
-  local is_queued = not is_quiet and has_waiters(key)
+  local is_queued = has_waiters(key)
   if is_queued then
     dequeue(key, field)
   end
@@ -85,7 +77,7 @@ local function acquire_contended(key, field, request)
       pass_on(key)
     end
     return nil
-  elseif mode and mode ~= kind and string.find(mode, '^semaphore') and string.find(kind, '^semaphore') then
+  elseif mode and mode ~= kind and find(mode, '^semaphore') and find(kind, '^semaphore') then
     return { 'other count', string.match(mode, '%d+') }
   end
 
@@ -111,48 +103,23 @@ local function acquire_contended(key, field, request)
   end
 end
 
-local function acquire(key, field, request, is_untouched)
+local function acquire(key, field, request)
   if request.unless_done and call('EXISTS', own .. 'done:' .. key) == 1 then
-    release(key, field, { kind = request.kind, ttl = '0', passes = true }, false)
+    release(key, field, { kind = request.kind, ttl = '0', passes = true })
     return { 'done' }
-  elseif not is_untouched and call('EXISTS', key, own .. 'waiters:' .. key) > 0 then
+  elseif call('EXISTS', key, own .. 'waiters:' .. key) > 0 then
     return acquire_contended(key, field, request)
   end
   stamp()
   enter(key, field, request.kind, nil, request.ttl)
 end
 
--- One command that spares the usual batch a check for each key.
-local function none_exist(first, last, with_locks)
-  local names, count = {}, last - first + 1
-  if count < 2 then
-    return false
-  end
-  for i = 1, count do
-    names[i] = own .. 'waiters:' .. KEYS[first + i - 1]
-  end
-  for i = 1, with_locks and count or 0 do
-    names[count + i] = KEYS[first + i - 1]
-  end
-  return try('EXISTS', unpack(names)) == 0
+if least_stamp > 0 then
+  perform(0, function() stamp(least_stamp) end)
 end
 
-local releases, operations = tonumber(ARGV[3]), (#ARGV - 4) / 2
-
-if ARGV[4] ~= '0' then
-  perform(0, function() stamp(tonumber(ARGV[4])) end)
-end
-
-local is_quiet = none_exist(1, releases, false)
-for place = 1, releases do
-  perform(place, release, KEYS[place], ARGV[3 + 2 * place], request_at(place), is_quiet)
-end
-
-local all_free, touched = none_exist(releases + 1, operations, true), {}
-for place = releases + 1, operations do
-  local key = KEYS[place]
-  perform(place, acquire, key, ARGV[3 + 2 * place], request_at(place), all_free and not touched[key])
-  touched[key] = true
+for _, place in ipairs(unsettled) do
+  perform(place, place <= releases and release or acquire, KEYS[place], ARGV[3 + 2 * place], request_at(place))
 end
 
 return reply

@@ -12,22 +12,17 @@ end
 
 -- A key of another type has no holders. Any other error says nothing about them.
 local function rethrow_unless_wrong_type(answer)
-  if type(answer) == 'table' and not string.find(answer.err, 'WRONGTYPE', 1, true) then
+  if type(answer) == 'table' and not find(answer.err, 'WRONGTYPE', 1, true) then
     error(answer)
   end
 end
 
--- Redisson's way to put a derived name in the slot of `key`.
-local function tagged(key)
-  return string.find(key, '{', 1, true) and key or '{' .. key .. '}'
-end
-
 local function reader_key(key, field, hold)
-  return tagged(key) .. ':' .. field .. ':rwlock_timeout:' .. hold
+  return derived('', key, ':' .. field .. ':rwlock_timeout:' .. hold)
 end
 
 local function reader_mode(key)
-  local stays_in_slot = not is_cluster or not string.find(key, '[{}]') or string.find(key, '^[^{]*{[^}]+}')
+  local stays_in_slot = not is_cluster or not find(key, '[{}]') or find(key, '^[^{]*{[^}]+}')
   return stays_in_slot and try('EXISTS', reader_key(key, '', 1)) == 0 and 'read' or PRIVATE_READ
 end
 
@@ -134,7 +129,7 @@ local function look(key)
   end
   local sample, holder = call('HRANDFIELD', key, '8', 'WITHVALUES'), nil
   for i = 1, #sample, 2 do
-    if string.find(sample[i], ':', 1, true) and string.find(sample[i + 1], '^[1-9]%d*$') then
+    if find(sample[i], ':', 1, true) and find(sample[i + 1], '^[1-9]%d*$') then
       holder = sample[i]
     elseif sample[i] ~= 'mode' then
       return NOT_A_LOCK
@@ -142,7 +137,7 @@ local function look(key)
   end
   local mode = #sample > 2 and call('HGET', key, 'mode') or 'mutex'
   local is_known = mode == 'mutex' or mode == 'write' or mode == 'read' or mode == PRIVATE_READ
-  if not holder or not (is_known or string.find(mode, '^semaphore:%d+$')) then
+  if not holder or not (is_known or find(mode, '^semaphore:%d+$')) then
     return NOT_A_LOCK
   elseif is_shared(mode) and sweep(key, mode) then
     return nil

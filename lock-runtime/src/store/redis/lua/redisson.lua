@@ -8,27 +8,16 @@ local function listeners(channel)
   return classic + (is_cluster and try('PUBSUB', 'SHARDNUMSUB', channel)[2] or 0)
 end
 
-local function wake(channel, message, is_free)
-  if is_free then
-    -- A user without channel rights is refused, and must still be able to release.
-    local reached = try('PUBLISH', channel, message)
-    if is_cluster then
-      try('SPUBLISH', channel, message)
-    elseif reached == 0 then
-      return false
-    end
-  end
-  return listeners(channel) > 0
-end
-
 -- Wakes Redisson's waiters if the lock is now free, and returns whether there seem to be any.
 local function announce(key, kind, is_free)
-  local name = tagged(key)
-  local is_awaited = is_free and wake('redisson_lock__channel:' .. name, '0', true)
-  if kind ~= 'mutex' then
-    is_awaited = wake('redisson_rwlock:' .. name, kind == 'read' and '0' or '1', is_free) or is_awaited
+  local function is_awaited_on(channel, message)
+    -- A subscriber to a pattern is reached too, but is no waiter.
+    return (not is_free or wake_redisson(channel, message)) and listeners(channel) > 0
   end
-  return is_awaited
+  local as_mutex = is_free and is_awaited_on(derived(MUTEX_CHANNEL, key, ''), '0')
+  local message = kind == 'read' and '0' or '1'
+  local as_read_write = kind ~= 'mutex' and is_awaited_on(derived('redisson_rwlock:', key, ''), message)
+  return as_mutex or as_read_write
 end
 
 local function since_standing_back(key)
