@@ -1,0 +1,97 @@
+package bench;
+
+import java.io.BufferedReader;
+import java.io.IOException;
+import java.io.InputStreamReader;
+import java.io.PrintWriter;
+import java.lang.management.ManagementFactory;
+import java.nio.charset.StandardCharsets;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.Executor;
+import java.util.concurrent.Executors;
+import java.util.concurrent.TimeUnit;
+import java.util.logging.Level;
+import java.util.logging.Logger;
+import java.util.stream.Collectors;
+import org.redisson.Redisson;
+import org.redisson.api.RedissonClient;
+import org.redisson.config.Config;
+
+/** Runs Redisson for the benchmark. The protocol is described in benches/src/protocol.rs. */
+public final class Driver {
+  private final PrintWriter out = new PrintWriter(System.out, false, StandardCharsets.UTF_8);
+  private final Executor threads = Executors.newCachedThreadPool();
+  private RedissonClient client;
+
+  private Driver() {}
+
+  /** Obeys commands until the input ends. */
+  public static void main(String[] args) throws IOException, InterruptedException {
+    // Netty's threads would keep the process alive after a failure here.
+    Thread.currentThread().setUncaughtExceptionHandler((thread, error) -> {
+      error.printStackTrace();
+      System.exit(1);
+    });
+    Logger.getLogger("").setLevel(Level.WARNING);
+    var driver = new Driver();
+    var in = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
+    for (String line = in.readLine(); line != null; line = in.readLine()) {
+      driver.obey(line.split(" "));
+    }
+    System.exit(0);
+  }
+
+  private void obey(String[] words) throws InterruptedException {
+    Map<String, String> settings = Arrays.stream(words).skip(1)
+        .map(word -> word.split("=", 2))
+        .collect(Collectors.toMap(pair -> pair[0], pair -> pair[1]));
+    switch (words[0]) {
+      case "open" -> client = Redisson.create(config(settings));
+      case "close" -> client.shutdown(0, 2, TimeUnit.SECONDS);
+      case "run" -> run(settings);
+      case "compiled" ->
+          out.println(ManagementFactory.getCompilationMXBean().getTotalCompilationTime());
+      default -> throw new IllegalArgumentException(words[0]);
+    }
+    out.println("ok");
+    out.flush();
+  }
+
+  private static Config config(Map<String, String> settings) {
+    String[] servers = Arrays.stream(settings.get("servers").split(","))
+        .map(address -> "redis://" + address)
+        .toArray(String[]::new);
+    var config = new Config();
+    switch (settings.get("topology")) {
+      case "single" -> config.useSingleServer().setAddress(servers[0]);
+      case "cluster" -> config.useClusterServers().addNodeAddress(servers);
+      case "replica" ->
+          config.useMasterSlaveServers().setMasterAddress(servers[0]).addSlaveAddress(servers[1]);
+      default -> throw new IllegalArgumentException(settings.get("topology"));
+    }
+    return config;
+  }
+
+  private void run(Map<String, String> settings) throws InterruptedException {
+    Work work = Work.of(settings);
+    var locks = new Locks(client, work);
+    var finished = new CountDownLatch(work.tasks());
+    List<Task> tasks = new ArrayList<>();
+    for (int number = work.first(); number < work.first() + work.tasks(); number++) {
+      var task = new Task(number, work, locks, finished);
+      tasks.add(task);
+      if (settings.get("api").equals("blocking")) {
+        threads.execute(task::runBlocking);
+      } else {
+        task.runAsync();
+      }
+    }
+    // A task that is still waiting then is left behind: no later round uses its keys.
+    finished.await(work.giveUp() - Task.now(), TimeUnit.NANOSECONDS);
+    tasks.forEach(task -> task.report(out));
+  }
+}

@@ -1,0 +1,92 @@
+//! The driver of the Rust contenders: this same program, started again with `--driver`.
+
+mod ours;
+mod peers;
+mod probes;
+
+use std::io::{self, BufWriter, Write};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use tokio::runtime::Runtime;
+
+use crate::protocol::{Cycle, Round, Settings, time_until};
+
+/// A library, connected and ready to lock.
+trait Locker: Send + Sync + 'static {
+    /// Takes the cycle's lock, runs the round's body under it, and releases it.
+    fn cycle(&self, round: &Round, cycle: &mut Cycle) -> impl Future<Output = Result<()>> + Send;
+}
+
+/// Runs a round, and returns the cycles of each task.
+type Runner = Box<dyn Fn(Round) -> Result<Vec<Vec<Cycle>>>>;
+
+pub fn obey_commands() -> Result<()> {
+    let runtime = Arc::new(Runtime::new()?);
+    let mut out = BufWriter::new(io::stdout().lock());
+    let mut runner = None;
+    let mut probes = probes::Probes::default();
+    for line in io::stdin().lines() {
+        let line = line?;
+        let given = Settings::of(&line);
+        match line.split(' ').next().unwrap_or_default() {
+            "open" => runner = Some(open(&runtime, &given)?),
+            "run" => {
+                let run = runner.as_ref().context("`run` came before `open`")?;
+                for cycle in run(Round::parse(&given)?)?.iter().flatten() {
+                    writeln!(out, "{cycle}")?;
+                }
+            }
+            verb => writeln!(out, "{}", runtime.block_on(probes.obey(verb, &given))?)?,
+        }
+        writeln!(out, "ok")?;
+        out.flush()?;
+    }
+    Ok(())
+}
+
+fn open(runtime: &Arc<Runtime>, given: &Settings<'_>) -> Result<Runner> {
+    let runtime = Arc::clone(runtime);
+    Ok(match given.text("library")? {
+        "rslock" => on_tasks(runtime, peers::rslock(given)?),
+        "async-redis-lock" => {
+            let locker = runtime.block_on(peers::AsyncRedisLock::open(given))?;
+            on_tasks(runtime, locker)
+        }
+        "bare" => {
+            let connection = runtime.block_on(peers::bare(given))?;
+            on_tasks(runtime, connection)
+        }
+        _ => ours::open(runtime, given)?,
+    })
+}
+
+fn on_tasks(runtime: Arc<Runtime>, locker: impl Locker) -> Runner {
+    let locker = Arc::new(locker);
+    Box::new(move |round| {
+        let round = Arc::new(round);
+        let tasks: Vec<_> = (round.first..round.first + round.tasks)
+            .map(|task| runtime.spawn(run_task(Arc::clone(&locker), Arc::clone(&round), task)))
+            .collect();
+        let logs = tasks.into_iter().map(|task| runtime.block_on(task));
+        Ok(logs.collect::<Result<_, _>>()?)
+    })
+}
+
+async fn run_task(locker: Arc<impl Locker>, round: Arc<Round>, task: u64) -> Vec<Cycle> {
+    let mut log = Vec::new();
+    let cycles = async {
+        for (n, cycle) in (0..).map_while(|n| round.begin(task, n)).enumerate() {
+            // Logged first, so that a wait that never ends is reported too.
+            log.push(cycle);
+            log[n].failed = locker.cycle(&round, &mut log[n]).await.is_err();
+        }
+    };
+    let _ = tokio::time::timeout(time_until(round.give_up), cycles).await;
+    log
+}
+
+fn urls(given: &Settings<'_>) -> Result<Vec<String>> {
+    let servers = given.text("servers")?.split(',');
+    Ok(servers.map(|server| format!("redis://{server}")).collect())
+}

@@ -1,0 +1,153 @@
+//! This library, with default settings, through the attribute unless the row is about another API.
+
+use std::sync::Arc;
+use std::thread;
+
+use anyhow::{Result, anyhow, bail};
+use lock_runtime::{Client, distributed_lock};
+use metrics_exporter_prometheus::PrometheusBuilder;
+use tokio::runtime::Runtime;
+
+use super::{Locker, Runner, on_tasks, urls};
+use crate::protocol::{Cycle, Round, Settings};
+
+pub fn open(runtime: Arc<Runtime>, given: &Settings<'_>) -> Result<Runner> {
+    let urls = urls(given)?;
+    lock_runtime::init_with(match given.text("topology")? {
+        "memory" => Client::open("memory://")?,
+        "cluster" => Client::open(format!("redis+cluster://{}", given.text("servers")?))?,
+        "quorum" => Client::quorum(urls).build()?,
+        _ => Client::open(&urls[0])?,
+    })?;
+    Ok(match given.text("api")? {
+        "attribute" => on_tasks(runtime, Attribute),
+        "background" => on_tasks(runtime, Background),
+        "guard" => on_tasks(runtime, lock_runtime::client()?.clone()),
+        "re-entry" => on_tasks(runtime, ReEntry),
+        "sync" => Box::new(|round| on_threads(&round)),
+        "metrics" => {
+            let recorder = PrometheusBuilder::new().install_recorder()?;
+            let run = on_tasks(runtime, Attribute);
+            Box::new(move |round| {
+                // Scraping while the round runs puts the cost of sorting the samples in it.
+                let recorder = recorder.clone();
+                let halfway = crate::protocol::time_until(round.until) / 2;
+                let scraper = thread::spawn(move || {
+                    thread::sleep(halfway);
+                    recorder.render()
+                });
+                let cycles = run(round);
+                match scraper.join() {
+                    Ok(page) if page.contains("redis_lock_wait_seconds") => cycles,
+                    _ => bail!("the recorder saw no lock"),
+                }
+            })
+        }
+        api => bail!("unknown API `{api}`"),
+    })
+}
+
+struct Attribute;
+
+impl Locker for Attribute {
+    async fn cycle(&self, round: &Round, cycle: &mut Cycle) -> Result<()> {
+        match round.kind.as_str() {
+            "mutex" => mutex(round, cycle).await,
+            "multi" => multi(round, cycle).await,
+            "read-write" if cycle.alone => write(round, cycle).await,
+            "read-write" => read(round, cycle).await,
+            "semaphore" => semaphore(round, cycle).await,
+            "fair" => fair(round, cycle).await,
+            kind => bail!("unknown kind `{kind}`"),
+        }
+    }
+}
+
+#[distributed_lock(key = "{round.prefix}{cycle.key}")]
+async fn mutex(round: &Round, cycle: &mut Cycle) -> Result<()> {
+    round.body(cycle);
+    Ok(())
+}
+
+#[distributed_lock(keys = ["{round.prefix}{cycle.key}a", "{round.prefix}{cycle.key}b"])]
+async fn multi(round: &Round, cycle: &mut Cycle) -> Result<()> {
+    round.body(cycle);
+    Ok(())
+}
+
+#[distributed_lock(key = "{round.prefix}{cycle.key}", mode = read)]
+async fn read(round: &Round, cycle: &mut Cycle) -> Result<()> {
+    round.body(cycle);
+    Ok(())
+}
+
+#[distributed_lock(key = "{round.prefix}{cycle.key}", mode = write)]
+async fn write(round: &Round, cycle: &mut Cycle) -> Result<()> {
+    round.body(cycle);
+    Ok(())
+}
+
+#[distributed_lock(key = "{round.prefix}{cycle.key}", max_holders = round.places.try_into()?)]
+async fn semaphore(round: &Round, cycle: &mut Cycle) -> Result<()> {
+    round.body(cycle);
+    Ok(())
+}
+
+#[distributed_lock(key = "{round.prefix}{cycle.key}", fair)]
+async fn fair(round: &Round, cycle: &mut Cycle) -> Result<()> {
+    round.body(cycle);
+    Ok(())
+}
+
+struct Background;
+
+impl Locker for Background {
+    #[distributed_lock(key = "{round.prefix}{cycle.key}", release = background)]
+    async fn cycle(&self, round: &Round, cycle: &mut Cycle) -> Result<()> {
+        round.body(cycle);
+        Ok(())
+    }
+}
+
+struct ReEntry;
+
+impl Locker for ReEntry {
+    #[distributed_lock(key = "{round.prefix}{cycle.key}")]
+    async fn cycle(&self, round: &Round, cycle: &mut Cycle) -> Result<()> {
+        mutex(round, cycle).await
+    }
+}
+
+impl Locker for Client {
+    async fn cycle(&self, round: &Round, cycle: &mut Cycle) -> Result<()> {
+        let name = format!("{}{}", round.prefix, cycle.key);
+        let guard = self.lock(name).acquire().await?;
+        round.body(cycle);
+        Ok(guard.release().await?)
+    }
+}
+
+#[distributed_lock(key = "{round.prefix}{cycle.key}")]
+fn sync_mutex(round: &Round, cycle: &mut Cycle) -> Result<()> {
+    round.body(cycle);
+    Ok(())
+}
+
+fn on_threads(round: &Round) -> Result<Vec<Vec<Cycle>>> {
+    let run_thread = |task| {
+        let cycles = (0..).map_while(|n| round.begin(task, n));
+        let run = |mut cycle: Cycle| {
+            cycle.failed = sync_mutex(round, &mut cycle).is_err();
+            cycle
+        };
+        cycles.map(run).collect()
+    };
+    thread::scope(|scope| {
+        let threads: Vec<_> = (round.first..round.first + round.tasks)
+            .map(|task| scope.spawn(move || run_thread(task)))
+            .collect();
+        let logs = threads.into_iter().map(thread::ScopedJoinHandle::join);
+        logs.collect::<Result<_, _>>()
+            .map_err(|_| anyhow!("a thread panicked"))
+    })
+}

@@ -1,0 +1,232 @@
+//! Every row in which contenders take turns.
+
+use super::Against::{self, BestPeer, Nothing};
+use super::Measure::{self, Busy, Fairness, Rate, ServerCpu, WaitP99};
+use super::Topology::{self, Cluster, Quorum, Replica, Single};
+use super::{Contender, Row, Target, Work};
+
+const HOT: Work = Work::hot(4, 16);
+const MANY: Work = Work::cold(256);
+
+/// Two rates that are equal measure this far apart.
+const LEVEL: f64 = 0.95;
+/// Ten times the tasks may cost this much of the rate, as they no longer fit the processor's cache.
+const SCALES: f64 = 0.8;
+
+pub fn rows() -> Vec<Row> {
+    let mut rows = core();
+    rows.extend(topologies());
+    rows.extend(kinds());
+    rows.extend(usage());
+    rows.extend(scale());
+    rows
+}
+
+fn core() -> Vec<Row> {
+    let row = |name, title, work| {
+        Row::new("core", name, title)
+            .rounds(5)
+            .among_peers(Single, work)
+    };
+    let one = Work::cold(1);
+    vec![
+        row("hot", "Hot key, 4 processes of 16 tasks", HOT)
+            .delayed()
+            .target(Rate, BestPeer, 5.0)
+            .target(Busy, Nothing, 0.8)
+            .target(WaitP99, BestPeer, 0.1)
+            .target(Fairness, Nothing, 0.99),
+        row("many", "Many keys, 256 tasks", MANY)
+            .target(Rate, BestPeer, 2.0)
+            .target(ServerCpu, BestPeer, 1.0),
+        row("many-1ms", "Many keys, 2,048 tasks", Work::cold(2048))
+            .delayed()
+            .target(Rate, BestPeer, 2.0)
+            .target(ServerCpu, BestPeer, 1.0),
+        row("relay", "Relay, 8 processes of 1 task", Work::hot(8, 1))
+            .delayed()
+            .target(Rate, BestPeer, 1.0)
+            .target(Rate, named("Redisson"), 1.4)
+            .target(WaitP99, BestPeer, 1.0 / 3.0),
+        row("one", "One task", one).target(Rate, BestPeer, LEVEL),
+        row("one-1ms", "One task", one)
+            .delayed()
+            .target(Rate, BestPeer, LEVEL)
+            .with("ours, release = background", "background", one)
+            .target(Rate, BestPeer, 1.8),
+    ]
+}
+
+fn topologies() -> impl Iterator<Item = Row> {
+    let topologies = [
+        (Cluster, "Cluster of 3"),
+        (Quorum, "Quorum of 3"),
+        (Replica, "One replica"),
+    ];
+    topologies.into_iter().flat_map(|(topology, title)| {
+        let row = |name, what, work| {
+            let name = format!("{}-{name}", topology.name());
+            Row::new("topologies", &name, &format!("{title}: {what}")).among_peers(topology, work)
+        };
+        [
+            row("many", "many keys, 256 tasks", MANY).target(Rate, BestPeer, 1.0),
+            row("hot", "hot key", HOT)
+                .delayed()
+                .target(Rate, BestPeer, 3.0),
+        ]
+    })
+}
+
+fn kinds() -> impl Iterator<Item = Row> {
+    let kinds = [
+        ("multi", "Two keys", 1, None),
+        ("read-write", "Read-write, 1 write in 5", 5, None),
+        ("semaphore", "Semaphore of 4", 0, Some(4)),
+        ("fair", "Fair", 1, None),
+    ];
+    kinds
+        .into_iter()
+        .flat_map(|(kind, title, write_every, places)| {
+            let row = |name, what, work, bound| {
+                let work = Work {
+                    kind,
+                    write_every,
+                    places,
+                    ..work
+                };
+                Row::new(
+                    "kinds",
+                    &format!("{kind}-{name}"),
+                    &format!("{title}: {what}"),
+                )
+                .among_peers(Single, work)
+                .target(Rate, BestPeer, bound)
+            };
+            [
+                row("one", "one task", Work::cold(1), LEVEL),
+                row("many", "64 tasks, uncontended", Work::cold(64), 2.0),
+                row("hot", "64 tasks, contended", HOT, 2.0).delayed(),
+            ]
+        })
+}
+
+fn usage() -> Vec<Row> {
+    let row = |name: &str, title: &str| Row::new("usage", name, title);
+    let apis = |name, title, work| {
+        row(name, title)
+            .with("attribute", "attribute", work)
+            .with("guard", "guard", work)
+            .with("attribute, re-entered once", "re-entry", work)
+            .with("sync function, on threads", "sync", work)
+    };
+    let long_keys = Work {
+        key_bytes: 4096,
+        ..MANY
+    };
+    let mix = Work {
+        processes: 2,
+        hot_every: 10,
+        ..Work::cold(64)
+    };
+    vec![
+        row("metrics", "Metrics: many keys, 256 tasks")
+            .rounds(9)
+            .with("no recorder", "attribute", MANY)
+            .with("Prometheus recorder", "metrics", MANY)
+            .target(Rate, named("no recorder"), 0.95),
+        apis("api-one", "Each API: one task", Work::cold(1)),
+        apis("api-many", "Each API: 64 tasks", Work::cold(64)),
+        row("long-keys", "Keys of 4 KiB, 256 tasks").beside(&["rslock", "bare"], long_keys),
+        row("mix", "1 call in 10 on a hot key, 2 processes of 64 tasks")
+            .beside(&["rueidislock", "rslock"], mix)
+            .delayed(),
+    ]
+}
+
+fn scale() -> Vec<Row> {
+    let tenfold = |name, title, sizes: &[Work]| {
+        let mut row = Row::new("scale", name, title);
+        let mut smaller = None;
+        for work in sizes {
+            let name = format!("ours, {} x {} tasks", work.processes, work.tasks);
+            row = row.with(&name, "attribute", *work);
+            if let Some(smaller) = smaller.replace(name) {
+                row = row.target(Rate, Against::Contender(smaller), SCALES);
+            }
+        }
+        row
+    };
+    let tasks = [1, 20, 200, 2000, 20_000].map(Work::cold);
+    let relays = [Work::hot(8, 1), Work::hot(80, 1)];
+    vec![
+        tenfold("tasks", "Many keys, 1 to 20,000 tasks", &tasks),
+        tenfold(
+            "many-10x",
+            "Many keys, tenfold",
+            &[2048, 20_480].map(Work::cold),
+        )
+        .delayed(),
+        tenfold("hot-10x", "Hot key, tenfold", &[HOT, Work::hot(4, 160)]).delayed(),
+        tenfold("relay-10x", "Relay, tenfold", &relays).delayed(),
+    ]
+}
+
+fn named(name: &str) -> Against {
+    Against::Contender(name.to_owned())
+}
+
+impl Row {
+    fn new(group: &'static str, name: &str, title: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            group,
+            title: title.to_owned(),
+            topology: Single,
+            delayed: false,
+            rounds: 3,
+            contenders: Vec::new(),
+            targets: Vec::new(),
+        }
+    }
+
+    fn delayed(mut self) -> Self {
+        self.delayed = true;
+        self.title += ", 1 ms";
+        self
+    }
+
+    fn rounds(self, rounds: usize) -> Self {
+        Self { rounds, ..self }
+    }
+
+    fn among_peers(mut self, topology: Topology, work: Work) -> Self {
+        self.topology = topology;
+        self.contenders = Contender::all(topology, work);
+        self
+    }
+
+    fn beside(self, libraries: &[&'static str], work: Work) -> Self {
+        let mut row = self.with("ours", "attribute", work);
+        let others = libraries.iter().map(|name| Contender::other(name, work));
+        row.contenders.extend(others);
+        row
+    }
+
+    /// Adds a way to use our library, which the targets that follow are about.
+    fn with(mut self, name: &str, api: &'static str, work: Work) -> Self {
+        self.contenders.push(Contender::ours(name, api, work));
+        self
+    }
+
+    fn target(mut self, measure: Measure, against: Against, bound: f64) -> Self {
+        let ours = self.contenders.iter().filter(|c| c.library == "ours");
+        let subject = ours.map(|c| c.name.clone()).next_back();
+        self.targets.push(Target {
+            subject: subject.unwrap_or_default(),
+            measure,
+            against,
+            bound,
+        });
+        self
+    }
+}
