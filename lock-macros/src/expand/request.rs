@@ -1,5 +1,7 @@
 //! Prints the `LockRequest`.
 
+use std::convert::identity;
+
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::ToTokens;
 use syn::LitStr;
@@ -123,7 +125,7 @@ impl Printer<'_> {
             });
         }
         if let Some(count) = &options.max_holders {
-            let count = self.value(count.value.to_token_stream(), |count| count);
+            let count = self.value(count.value.to_token_stream(), identity);
             calls.push(code!(max_holders(#count)));
         }
         if options.fair.is_some() {
@@ -138,9 +140,10 @@ impl Printer<'_> {
     fn with_duration(&mut self, callee: &TokenStream, duration: &Duration) -> TokenStream {
         let duration = match duration {
             Duration::Millis(millis) => code!(::core::time::Duration::from_millis(#millis)),
+            // With the type stated here, a mismatch is reported without a trip into the runtime.
             Duration::Expr(expr) => self.value(
-                expr.to_token_stream(),
-                |duration| code!(::core::convert::identity::<::core::time::Duration>(#duration)),
+                code!({ let __duration: ::core::time::Duration = #expr; __duration }),
+                identity,
             ),
         };
         code!(#callee(#duration))

@@ -30,3 +30,26 @@ pub mod __private {
     pub use super::request::{acquire, acquire_blocking, any_key, named, owned_key, owned_keys};
     pub use super::run::{Policy, run_blocking};
 }
+
+/// The expansion is compiled in its caller's edition, which only a doctest can vary.
+///
+/// ```edition2021
+/// use lock_runtime::{Client, LockError, distributed_lock};
+///
+/// #[distributed_lock(key = "a:{pair.0}", client = client, guard = lock, detach)]
+/// async fn awaited(pair: (u8, String), client: Client) -> Result<bool, LockError> {
+///     Ok(lock.token() > 0 && pair.1.is_empty())
+/// }
+///
+/// #[distributed_lock(key = "a:{names[0]}", client = client)]
+/// fn blocking<'a>(names: &'a mut [String], client: &Client) -> Result<&'a mut str, LockError> {
+///     Ok(&mut names[0])
+/// }
+///
+/// let client = Client::open("memory://").unwrap();
+/// assert_eq!(blocking(&mut ["x".into()], &client).unwrap(), "x");
+/// let call = awaited((1, String::new()), client);
+/// assert_eq!(tokio::runtime::Runtime::new().unwrap().block_on(call), Ok(true));
+/// ```
+#[cfg(doctest)]
+struct OlderEdition;
