@@ -15,6 +15,7 @@ macro_rules! pages {
 
 pages! {
     readme = "README.md",
+    attribute = "docs/attribute.md",
     deployment = "docs/deployment.md",
     troubleshooting = "docs/troubleshooting.md",
     unit_testing = "docs/unit-testing.md",
