@@ -90,4 +90,8 @@ async fn prometheus_shows_the_lock_metrics_and_the_rules_read_them() {
     prometheus
         .shows(r#"ALERTS{alertname="LockWaitsAreSlow", lock_name="stock:{sku}"}"#)
         .await;
+
+    // Prometheus keeps its connection open, which must not hold up a shutdown.
+    sale.process.terminate();
+    assert!(sale.process.wait().success());
 }
