@@ -50,12 +50,15 @@ impl Table {
 
     /// A lock that this client gave up before the request began must not be what refuses it.
     async fn wait_past_own_releases(self: &Arc<Self>, want: &Want) -> Result<Grant, Failure> {
-        let mut earlier = self.releases.pending_for(&want.key);
+        let mut has_earlier = !self.releases.pending_for(&want.key).is_empty();
         loop {
-            match Waiter::new(self, want).wait().await {
-                Err(Failure::Busy { .. }) if !earlier.is_empty() => {
-                    self.releases.settled(&want.key, &earlier).await;
-                    earlier.clear();
+            let outcome = Waiter::new(self, want).wait().await;
+            match outcome {
+                Err(Failure::Busy { .. }) if has_earlier => {
+                    // An earlier release may have passed the lock to the bid that just gave up.
+                    let all = self.releases.pending_for(&want.key);
+                    self.releases.settled(&want.key, &all).await;
+                    has_earlier = false;
                 }
                 outcome => return outcome,
             }
