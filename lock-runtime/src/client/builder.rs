@@ -97,6 +97,11 @@ impl ClientBuilder {
         check_duration("timeout", timeout).map_err(LockError::invalid)?;
         let label = self.label.clone().unwrap_or_else(default_label);
         check_length("label", &label, MAX_LABEL_BYTES)?;
+        if label.ends_with(":write") {
+            return Err(LockError::invalid(
+                "the label ends in `:write`, which marks a writer on the server; use `-write`",
+            ));
+        }
         check_length("prefix", &self.prefix, MAX_PREFIX_BYTES)?;
 
         let identity = new_identity(label)?;
