@@ -10,15 +10,18 @@
 )]
 
 mod at_exit;
+mod deployment;
 mod docs;
 mod eventually;
+pub mod locks;
 mod port;
 mod process;
 mod proxy;
 mod servers;
 
+pub use deployment::{Access, Deployment, Topology};
 pub use eventually::{PATIENCE, eventually, eventually_blocking};
 pub use port::Port;
 pub use process::Process;
-pub use proxy::{Proxy, Request};
+pub use proxy::{Network, Proxy, Request};
 pub use servers::{Certificates, Cluster, Options, Quorum, ReplicaSet, Sentinel, Server};

@@ -9,7 +9,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Flow, Rules, Shared, resp};
+use super::{Flow, Rules, Shared, network, resp};
 
 /// The first byte of a TLS handshake, and of no frame.
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -125,6 +125,7 @@ impl Link {
     /// Removes the whole frames from `buffer`, and returns what is to be sent for them.
     fn take_frames(&self, direction: Direction, buffer: &mut Vec<u8>) -> Vec<u8> {
         let faults = self.shared.rules.borrow().faults.clone();
+        let aliases = Arc::clone(&self.shared.rules.borrow().aliases);
         let (mut taken, mut output) = (0, Vec::new());
         while let Some(length) = resp::frame_len(&buffer[taken..]) {
             let frame = &buffer[taken..taken + length];
@@ -137,7 +138,9 @@ impl Link {
                 }
                 output.extend(resp::encode(&request));
             } else if !(faults.swallowing_messages && resp::is_message(frame)) {
+                let start = output.len();
                 output.extend_from_slice(frame);
+                network::translate(&mut output[start..], &aliases);
             }
         }
         buffer.drain(..taken);

@@ -1,6 +1,7 @@
 //! A TCP proxy that does to a connection what networks and middleboxes do.
 
 mod link;
+mod network;
 mod resp;
 
 use std::collections::HashMap;
@@ -14,6 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
 use crate::Port;
+pub use network::Network;
 pub use resp::Request;
 
 type Rewrite = Arc<dyn Fn(&mut Request) + Send + Sync>;
@@ -38,6 +40,8 @@ struct Faults {
 struct Rules {
     target: SocketAddr,
     faults: Faults,
+    /// A server's port, and the port to name in its place when a reply gives its address.
+    aliases: Arc<[(u16, u16)]>,
     /// Connections are numbered as they are accepted.
     accepted: usize,
     cut_below: usize,
@@ -78,6 +82,7 @@ impl Proxy {
             rules: watch::Sender::new(Rules {
                 target,
                 faults: Faults::default(),
+                aliases: Arc::default(),
                 accepted: 0,
                 cut_below: 0,
                 silent_below: 0,
@@ -203,6 +208,10 @@ impl Proxy {
     pub fn count(&self, name: &str) -> usize {
         let traffic = self.shared.traffic.lock();
         traffic.commands.get(name).copied().unwrap_or(0)
+    }
+
+    pub fn script_calls(&self) -> usize {
+        self.count("EVALSHA") + self.count("EVAL")
     }
 
     pub fn open_connections(&self) -> usize {

@@ -1,0 +1,35 @@
+#!/bin/sh
+# Installs `redis` or `faketime` from the system's package manager.
+set -eu
+
+has() {
+    command -v "$1" >/dev/null
+}
+
+as_root() {
+    if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# Fedora and Arch ship Valkey in place of Redis.
+case $1 in
+redis) debian=redis-server fedora=valkey arch=valkey other=redis ;;
+faketime) debian=faketime fedora=libfaketime arch=libfaketime other=libfaketime ;;
+*) echo "usage: $0 redis|faketime" >&2 && exit 2 ;;
+esac
+
+echo "Installing $1, which the tests need." >&2
+if has apt-get; then
+    as_root apt-get update
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y "$debian"
+elif has dnf; then
+    as_root dnf install -y "$other" || as_root dnf install -y "$fedora"
+elif has pacman; then
+    as_root pacman -S --needed --noconfirm "$arch"
+elif has apk; then
+    as_root apk add "$other"
+elif has brew; then
+    brew install "$other"
+else
+    echo "There is no apt-get, dnf, pacman, apk or brew here: put $1 on the PATH yourself." >&2
+    exit 1
+fi

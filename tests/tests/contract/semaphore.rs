@@ -1,0 +1,75 @@
+//! `max_holders`: never more, and no place lost.
+
+use crate::prelude::*;
+
+#[test]
+fn it_admits_exactly_its_count() {
+    on(Stores::OneAuthority, async |store| {
+        let [a, b, c] = store.clients();
+        let place = |client: &Client| client.lock("key").max_holders(3);
+        let mut guards = Vec::new();
+        for client in [&a, &a, &b] {
+            guards.push(place(client).attempt().await.unwrap());
+        }
+        place(&a).assert_busy().await;
+        place(&c).assert_busy().await;
+
+        let waiter = spawn_waiter(&c, place(&c).granted()).await;
+        guards.remove(0).release().await.unwrap();
+        guards.push(waiter.await.unwrap());
+        place(&b).assert_busy().await;
+        for guard in guards {
+            guard.release().await.unwrap();
+        }
+        assert_eq!(a.inspect("key").await, Ok(None));
+    });
+}
+
+#[test]
+fn contenders_fill_it_and_never_overfill_it() {
+    on(Stores::OneAuthority, async |store| {
+        let clients: [Client; 3] = store.clients();
+        let (inside, most) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        let contend = async |client: &Client| {
+            for _ in 0..5 {
+                let guard = client.lock("key").max_holders(4).granted().await;
+                most.fetch_max(inside.fetch_add(1, SeqCst) + 1, SeqCst);
+                sleep(ms(20)).await;
+                inside.fetch_sub(1, SeqCst);
+                guard.release().await.unwrap();
+            }
+        };
+        join_all(clients.iter().cycle().take(12).map(contend)).await;
+        assert_eq!(most.into_inner(), 4);
+    });
+}
+
+#[test]
+fn an_expired_place_comes_back_while_the_others_are_kept() {
+    on(Stores::OneAuthority, async |store| {
+        let [brief, lasting, later] = store.clients();
+        let place = |client: &Client| client.lock("key").max_holders(2);
+        let kept = place(&lasting).granted().await;
+        let expiring = place(&brief).lease(Lease::Fixed(ms(300))).granted().await;
+        let taken = place(&later).wait(ms(300) + SLACK).acquire().await.unwrap();
+        assert!(expiring.is_lost());
+        assert_fails!(expiring.release().await, LockError::Lost { .. });
+        place(&brief).assert_busy().await;
+        kept.release().await.unwrap();
+        taken.release().await.unwrap();
+    });
+}
+
+#[test]
+fn a_count_that_differs_from_the_holders_is_invalid() {
+    on(Stores::OneAuthority, async |store| {
+        let [holder, other] = store.clients();
+        let guard = holder.lock("key").max_holders(2).granted().await;
+        for (client, count) in [(&other, 1), (&other, 3), (&holder, 3)] {
+            let request = client.lock("key").max_holders(count).wait_forever();
+            assert_fails!(request.acquire().await, LockError::Invalid { .. });
+        }
+        guard.release().await.unwrap();
+        other.lock("key").max_holders(3).assert_free().await;
+    });
+}
