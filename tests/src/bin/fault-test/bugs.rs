@@ -1,0 +1,51 @@
+//! Bugs that the checker must catch, planted from outside the library: in the scripts as they pass
+//! through a proxy, or in the worker.
+
+use lock_tests::Request;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Bug {
+    /// Removing one's own field deletes the key, whoever holds it.
+    ReleaseWithoutOwnerCheck,
+    /// A key expires in a quarter of the time that its holder counts on.
+    EarlyExpiry,
+    TokenFromClientClock,
+    /// The resource takes every write.
+    UncheckedWrite,
+    WriterOnlyReads,
+    ExtraPlace,
+    UnfairQueue,
+    NoDoneMarker,
+    IgnoredWait,
+    LeakedGuard,
+}
+
+impl Bug {
+    /// Gives each script a `redis.call` that has the bug. The server then never knows a script by
+    /// the hash that the client sends, so the client sends the source each time.
+    pub fn plant(self, request: &mut Request) {
+        let mistake = match self {
+            Self::ReleaseWithoutOwnerCheck => {
+                "if name == 'HDEL' then return real.call('DEL', key) end"
+            }
+            Self::EarlyExpiry => {
+                "if name == 'PEXPIRE' then return real.call(name, key, math.ceil((...) / 4)) end"
+            }
+            _ => return,
+        };
+        if request[0] == b"EVAL" {
+            let prelude = format!(
+                "local real = redis
+                 local function buggy(call) return function(name, ...)
+                   local function with(key, ...) {mistake} end
+                   return with(...) or call(name, ...)
+                 end end
+                 local redis = setmetatable(
+                   {{call = buggy(real.call), pcall = buggy(real.pcall)}}, {{__index = real}})\n"
+            );
+            request[1].splice(0..0, prelude.into_bytes());
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Real processes take every kind of lock while a seeded schedule breaks things around them.
+//! A checker then reads the history. See `docs/testing.md`.
+
+mod bugs;
+mod checker;
+mod faults;
+mod history;
+mod rig;
+mod run;
+mod worker;
+
+use std::process::ExitCode;
+use std::thread;
+
+use anyhow::{Context, Result, bail};
+use lock_tests::Topology;
+
+use crate::run::Plan;
+
+const USAGE: &str = "usage: fault-test long [SEED] | short TOPOLOGY [SEED] | plant BUG";
+
+fn main() -> Result<ExitCode> {
+    let args: Vec<_> = std::env::args().skip(1).collect();
+    let seed = |given: &[&str]| given.first().map_or(Ok(1), |seed| seed.parse());
+    let plans = match *args.iter().map(String::as_str).collect::<Vec<_>>() {
+        ["long", ref rest @ ..] => Plan::long(seed(rest)?),
+        ["short", name, ref rest @ ..] => {
+            let topology = Topology::ALL.into_iter().find(|t| t.name() == name);
+            vec![Plan::short(topology.context(USAGE)?, seed(rest)?)]
+        }
+        ["plant", bug] => vec![Plan::planted(serde_json::from_value(bug.into())?)],
+        ["worker", settings] => {
+            worker::run(serde_json::from_str(settings)?)?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        _ => bail!(USAGE),
+    };
+
+    let passed = thread::scope(|scope| {
+        let start = |plan: &'_ Plan| {
+            let plan = *plan;
+            scope.spawn(move || {
+                let report = plan.run();
+                println!("{plan}\n{report}");
+                report.violations.is_empty()
+            })
+        };
+        let runs: Vec<_> = plans.iter().map(start).collect();
+        let outcomes: Vec<_> = runs.into_iter().map(|run| run.join().ok()).collect();
+        outcomes.iter().all(|&outcome| outcome == Some(true))
+    });
+    Ok(if passed {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}
