@@ -134,6 +134,10 @@ impl Routes {
         }
     }
 
+    pub fn known_primaries(&self) -> Vec<Arc<Node>> {
+        self.table.borrow().primaries.clone()
+    }
+
     /// Waits for a lookup if no primary is known yet.
     pub async fn primaries(self: &Arc<Self>) -> Result<Vec<Arc<Node>>, StoreError> {
         self.find(|table| Some(table.primaries.clone()).filter(|all| !all.is_empty()))

@@ -3,7 +3,7 @@
 mod own;
 mod redisson;
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use redis::Value;
@@ -19,7 +19,7 @@ pub(crate) struct Wakeups {
     topology: Arc<Topology>,
     identity: Arc<Identity>,
     own_channel: Vec<u8>,
-    is_proven: Arc<AtomicBool>,
+    proven: Arc<AtomicUsize>,
     watches: Arc<Watches>,
     /// These tasks start when first needed, and end with this.
     listener: OnceLock<JoinSet<()>>,
@@ -33,7 +33,7 @@ impl Wakeups {
             topology,
             identity,
             own_channel,
-            is_proven: Arc::default(),
+            proven: Arc::default(),
             listener: OnceLock::new(),
             watcher: OnceLock::new(),
         }
@@ -47,11 +47,11 @@ impl Wakeups {
                 topology: Arc::clone(&self.topology),
                 identity: Arc::clone(&self.identity),
                 channel: self.own_channel.clone(),
-                is_proven: Arc::clone(&self.is_proven),
+                proven: Arc::clone(&self.proven),
             };
-            spawn_owned(listener.run())
+            spawn_owned(Arc::new(listener).run())
         });
-        self.is_proven.load(Ordering::Acquire)
+        self.proven.load(Ordering::Acquire) > 0
     }
 
     /// Nudges `bid` once the subscriptions stand, and at each message on them.

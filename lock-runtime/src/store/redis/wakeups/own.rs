@@ -1,14 +1,18 @@
 //! Listens on the client's own channel, where scripts announce that a lock has been passed to it.
+//!
+//! In a cluster it listens at every primary. One would hear everything, but a message that crosses
+//! the cluster's bus can be held up for tens of milliseconds. A second copy does no harm.
 
 use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use redis::Value;
 use tokio::sync::Notify;
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::read_push;
@@ -19,6 +23,8 @@ use crate::store::redis::topology::{
 use crate::store::{Identity, Notice, Severity, StoreError};
 
 const PROBE: &[u8] = b"probe";
+
+/// For each primary, so that a large cluster gets no more probes than one server.
 const PROBE_PERIOD: Duration = Duration::from_secs(3);
 
 const RECONNECT: Backoff = Backoff::from_millis(20, 2000);
@@ -30,16 +36,56 @@ pub(super) struct Listener {
     pub links: Links,
     pub identity: Arc<Identity>,
     pub channel: Vec<u8>,
-    pub is_proven: Arc<AtomicBool>,
+    /// How many subscriptions are known to deliver.
+    pub proven: Arc<AtomicUsize>,
+}
+
+/// Counts one subscription as proven until it is dropped.
+struct Proof<'a>(&'a Listener);
+
+impl<'a> Proof<'a> {
+    fn new(listener: &'a Listener) -> Self {
+        if listener.proven.fetch_add(1, Ordering::AcqRel) == 0 {
+            listener.identity.notices.nudge_all();
+        }
+        Self(listener)
+    }
+}
+
+impl Drop for Proof<'_> {
+    fn drop(&mut self) {
+        if self.0.proven.fetch_sub(1, Ordering::AcqRel) == 1 {
+            self.0.identity.notices.nudge_all();
+        }
+    }
 }
 
 impl Listener {
-    pub async fn run(self) {
+    pub async fn run(self: Arc<Self>) {
+        let mut changes = self.topology.routes.changes();
+        let (mut attended, mut tasks) = (Vec::<Arc<Node>>::new(), JoinSet::new());
+        loop {
+            while tasks.try_join_next().is_some() {}
+            attended.retain(|node| !node.is_deposed());
+            for node in self.topology.routes.known_primaries() {
+                if !attended.iter().any(|other| Arc::ptr_eq(other, &node)) {
+                    attended.push(Arc::clone(&node));
+                    let listener = Arc::clone(&self);
+                    tasks.spawn(async move { node.while_primary(listener.attend(&node)).await });
+                }
+            }
+            changes.changed().await.ok();
+        }
+    }
+
+    /// Keeps a subscription at one node.
+    async fn attend(&self, node: &Arc<Node>) -> Result<Infallible, StoreError> {
         let mut reconnect = RECONNECT;
         loop {
-            let Err(error) = self.listen().await;
-            tracing::debug!(cause = %error.message, "wake-ups do not arrive, so waiters poll");
-            let pause = if self.set_proven(false) {
+            let mut proof = None;
+            let Err(error) = self.listen(node, &mut proof).await;
+            tracing::debug!(server = %node.address, cause = %error.message, "no wake-ups arrive");
+            let pause = if proof.take().is_some() {
                 reconnect = RECONNECT;
                 reconnect.next_delay()
             } else if error.severity == Severity::Transient {
@@ -51,33 +97,34 @@ impl Listener {
         }
     }
 
-    /// Returns whether that is a change.
-    fn set_proven(&self, is_proven: bool) -> bool {
-        let changed = self.is_proven.swap(is_proven, Ordering::AcqRel) != is_proven;
-        if changed {
-            self.identity.notices.nudge_all();
-        }
-        changed
-    }
+    async fn listen<'a>(
+        &'a self,
+        node: &Arc<Node>,
+        proof: &mut Option<Proof<'a>>,
+    ) -> Result<Infallible, StoreError> {
+        let connector = &self.topology.connector;
+        let subscribe = [redis::cmd("SUBSCRIBE").arg(&self.channel).take()];
+        let dial = connector.dial(&node.address, &subscribe);
+        let (stream, confirmations) = connector.in_time(&node.address, dial).await?;
+        confirmations.iter().try_for_each(accepted)?;
 
-    async fn listen(&self) -> Result<Infallible, StoreError> {
-        // A cluster sends each message to all of its nodes, so any will do.
-        let primaries = self.topology.primaries().await?;
-        let node = &primaries[fastrand::usize(..primaries.len())];
-        node.while_primary(async {
-            let connector = &self.topology.connector;
-            let subscribe = [redis::cmd("SUBSCRIBE").arg(&self.channel).take()];
-            let dial = connector.dial(&node.address, &subscribe);
-            let (stream, confirmations) = connector.in_time(&node.address, dial).await?;
-            confirmations.iter().try_for_each(accepted)?;
-            let probe_heard = Notify::new();
-            tokio::select! {
-                biased;
-                ended = self.deliver(stream, &probe_heard) => ended,
-                ended = self.probe(node, &probe_heard) => ended,
+        let probe_heard = Notify::new();
+        let probes = async {
+            loop {
+                connector
+                    .in_time(&node.address, self.probe(node, &probe_heard))
+                    .await?;
+                proof.get_or_insert_with(|| Proof::new(self));
+                for _ in 0..self.topology.routes.known_primaries().len().max(1) {
+                    sleep(PROBE_PERIOD).await;
+                }
             }
-        })
-        .await
+        };
+        tokio::select! {
+            biased;
+            ended = self.deliver(stream, &probe_heard) => ended,
+            ended = probes => ended,
+        }
     }
 
     async fn deliver(
@@ -89,7 +136,7 @@ impl Listener {
         while let Some(Ok(push)) = pushes.next().await {
             if let Some((b"message", _, Value::BulkString(text))) = read_push(&push) {
                 if text == PROBE {
-                    probe_heard.notify_one();
+                    probe_heard.notify_waiters();
                 } else if let Some((bid, notice)) = read_notice(text) {
                     self.identity.notices.send(bid, notice);
                 }
@@ -99,21 +146,12 @@ impl Listener {
     }
 
     /// A confirmed subscription proves little: a proxy may swallow the messages.
-    async fn probe(&self, node: &Arc<Node>, heard: &Notify) -> Result<Infallible, StoreError> {
+    async fn probe(&self, node: &Arc<Node>, heard: &Notify) -> Result<(), StoreError> {
+        let heard = heard.notified();
         let publish = redis::cmd("PUBLISH").arg(&self.channel).arg(PROBE).take();
-        loop {
-            let round_trip = async {
-                accepted(&self.links.ask(node, &publish).await?)?;
-                heard.notified().await;
-                Ok(())
-            };
-            self.topology
-                .connector
-                .in_time(&node.address, round_trip)
-                .await?;
-            self.set_proven(true);
-            sleep(PROBE_PERIOD).await;
-        }
+        accepted(&self.links.ask(node, &publish).await?)?;
+        heard.await;
+        Ok(())
     }
 }
 
