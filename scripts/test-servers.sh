@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs the contract suite on Redis 6.2, Redis 8 and Valkey, which micromamba installs from
+# Runs the contract and topology tests on Redis 6.2, Redis 8 and Valkey, which micromamba installs from
 # conda-forge under target/servers. Arguments go to `cargo test`.
 set -eu
 cd "$(dirname "$0")/.."
@@ -19,5 +19,5 @@ for package in redis-server=6.2 redis-server=8 valkey-server=9; do
     fi
     "$REDIS_SERVER" --version
     # The same packages and features as test.sh, so that its build is reused.
-    cargo test --workspace --all-features --test contract "$@"
+    cargo test --workspace --all-features --test contract --test topology "$@"
 done

@@ -168,3 +168,19 @@ async fn redisson_channels_are_watched_at_the_locks_primary_for_as_long_as_neede
     drop(waiter.await.unwrap().unwrap());
     eventually("it unsubscribes", async || all_are(second, 0)).await;
 }
+
+#[tokio::test]
+async fn a_waiter_listens_at_every_primary_and_follows_a_failover() {
+    let cluster = Cluster::start(1);
+    let _guard = hold(&open(cluster.url()), "a").await;
+    let _waiter = tokio::spawn(open(cluster.url()).lock("a").wait_forever().acquire());
+    let listens_at = |node: &Server| {
+        let channels: Vec<Vec<u8>> = node.query(("PUBSUB", "CHANNELS", "lock:*"));
+        !channels.is_empty()
+    };
+    let follows = async || (cluster.nodes.iter()).all(|node| listens_at(node) == node.is_primary());
+
+    eventually("it listens at the primaries", follows).await;
+    cluster.fail_over(cluster.owner("lock:a"));
+    eventually("it moves to the new one", follows).await;
+}
