@@ -23,6 +23,9 @@ async fn repeated(id: u64) -> Result<(), LockError> { Ok(()) }
 #[distributed_lock(key = "a" wait = 3s)]
 async fn no_comma(id: u64) -> Result<(), LockError> { Ok(()) }
 
+#[distributed_lock(key = "a", wait = 3s lease = auto)]
+async fn no_comma_after_a_duration(id: u64) -> Result<(), LockError> { Ok(()) }
+
 #[distributed_lock(key = "a", wait, lease =)]
 async fn no_value(id: u64) -> Result<(), LockError> { Ok(()) }
 

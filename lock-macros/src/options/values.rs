@@ -190,9 +190,10 @@ fn is_meant_as_literal(tokens: &[TokenTree]) -> bool {
     }
 }
 
+/// Also stops at the next `name =`, so that a missing comma is reported as one.
 fn rest_of_option(input: ParseStream) -> Result<TokenStream> {
-    let mut tokens = TokenStream::new();
-    while !at_end_of_option(input) {
+    let mut tokens = TokenStream::from(input.parse::<TokenTree>()?);
+    while !(at_end_of_option(input) || input.peek(syn::Ident) && input.peek2(Token![=])) {
         tokens.extend([input.parse::<TokenTree>()?]);
     }
     Ok(tokens)

@@ -25,7 +25,7 @@ pub fn is_done<T: Fallible>(ended: &Ended<T>) -> bool {
 }
 
 /// Tells a future from any other value: where its own `kind` does not apply, method lookup goes
-/// on through `Deref` to that of [`Plain`].
+/// on through `Deref` to that of `Plain`.
 #[derive(Debug)]
 pub struct Returned<'a, T>(pub &'a Ended<T>);
 
