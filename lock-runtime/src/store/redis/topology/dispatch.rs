@@ -175,6 +175,11 @@ impl<'a> Dispatch<'a> {
                         pause = pause.max(own);
                         again.push(errand);
                     }
+                    None if error.code() == "MOVED" && self.topology.is_cluster() => {
+                        let cause =
+                            "the key's slot is being moved (MOVED); let the resharding finish";
+                        errand.fail(&StoreError::transient(cause));
+                    }
                     None => errand.fail(&explain(&error_text(&error))),
                 }
             } else if is_confirmed || !is_checked(&errand.call) {
