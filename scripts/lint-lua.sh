@@ -14,3 +14,5 @@ scripts | while read -r files; do
     for file in $files; do cat "lua/$file.lua"; done |
         luacheck - --filename "$files" --std lua51 --read-globals redis KEYS ARGV --ignore 211
 done
+
+luacheck ../../../../tests/src/bin/fault-test/checked_write.lua --std lua51 --read-globals redis KEYS ARGV

@@ -4,6 +4,9 @@
 use lock_tests::Request;
 use serde::{Deserialize, Serialize};
 
+use crate::checker::Violation;
+use crate::history::Role;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Bug {
@@ -18,11 +21,40 @@ pub enum Bug {
     ExtraPlace,
     UnfairQueue,
     NoDoneMarker,
+    /// An acquire with no time to wait waits for seconds.
     IgnoredWait,
     LeakedGuard,
 }
 
 impl Bug {
+    /// The roles in which it shows.
+    pub fn roles(self) -> &'static [Role] {
+        match self {
+            Self::EarlyExpiry => &[Role::Long],
+            Self::WriterOnlyReads => &[Role::Read, Role::Write],
+            Self::ExtraPlace => &[Role::Semaphore],
+            Self::UnfairQueue | Self::LeakedGuard => &[Role::Fair],
+            Self::NoDoneMarker => &[Role::Once],
+            _ => &[Role::Hot],
+        }
+    }
+
+    /// What the checker should make of it.
+    pub fn symptom(self) -> Violation {
+        match self {
+            Self::ReleaseWithoutOwnerCheck
+            | Self::EarlyExpiry
+            | Self::WriterOnlyReads
+            | Self::ExtraPlace => Violation::Overlap,
+            Self::TokenFromClientClock => Violation::TokenDidNotRise,
+            Self::UncheckedWrite => Violation::StaleWrite,
+            Self::UnfairQueue => Violation::QueueJumped,
+            Self::NoDoneMarker => Violation::RanAgain,
+            Self::IgnoredWait => Violation::OverlongAcquire,
+            Self::LeakedGuard => Violation::NoProgress,
+        }
+    }
+
     /// Gives each script a `redis.call` that has the bug. The server then never knows a script by
     /// the hash that the client sends, so the client sends the source each time.
     pub fn plant(self, request: &mut Request) {

@@ -88,19 +88,24 @@ impl Plan {
             (Role::Probe, 1),
         ];
         let repeat = |(role, count)| std::iter::repeat_n(role, count);
-        counts.into_iter().flat_map(repeat).collect()
+        let matters = |role: &Role| {
+            *role == Role::Probe || self.bug.is_none_or(|bug| bug.roles().contains(role))
+        };
+        counts
+            .into_iter()
+            .flat_map(repeat)
+            .filter(matters)
+            .collect()
     }
 
     pub fn run(self) -> Report {
         let mut rng = Rng::with_seed(self.seed);
         let mut rig = Rig::start(self);
         rig.suffer(FaultKind::Calm, &mut rng);
-        if self.bug.is_some() {
+        if let Some(bug) = self.bug {
             for _ in 0..CHANCES {
-                if !check(&rig.history, self.failover_limit)
-                    .violations
-                    .is_empty()
-                {
+                let report = check(&rig.history, self.failover_limit);
+                if report.violations.contains_key(&bug.symptom()) {
                     break;
                 }
                 rig.suffer(FaultKind::Calm, &mut rng);

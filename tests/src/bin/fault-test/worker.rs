@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::bugs::Bug;
-use crate::history::{Call, Event, Hold, LEASE, PLACES, Role, Span, Write, now};
+use crate::history::{Call, Event, Hold, LEASE, PLACES, Role, Span, TIMEOUT, Write, now};
 
 /// Busy keys, one for each kind of lock. Slots are moved from under them.
 pub const CONTENDED_KEYS: [&str; 6] = ["hot", "long", "account:0", "shared", "places", "fair"];
@@ -26,7 +26,7 @@ pub const CONTENDED_KEYS: [&str; 6] = ["hot", "long", "account:0", "shared", "pl
 pub const PROBE_KEY: &str = "{probe}";
 
 /// A lease that some holders overstay on purpose, so that they write and release late.
-const OVERSTAYED: Duration = ms(40);
+const OVERSTAYED: Duration = ms(100);
 
 /// The protected resource: it takes a write unless it has seen a higher token for one of its keys.
 static CHECKED_WRITE: LazyLock<Script> =
@@ -105,7 +105,7 @@ impl Worker {
     async fn call(&self, role: Role, rng: &mut Rng) {
         let keys = keys(role, rng);
         let is_unruly = !matches!(role, Role::Fair | Role::Probe | Role::Once | Role::Long);
-        let overstays = is_unruly && rng.u8(..100) == 0;
+        let overstays = is_unruly && rng.u8(..40) == 0;
         let wait = match rng.u8(..10) {
             0 if is_unruly => Duration::ZERO,
             1 if is_unruly => ms(rng.u64(..50)),
@@ -118,11 +118,13 @@ impl Worker {
         } else {
             Lease::Renewed(LEASE)
         };
-        let ignored = if self.has(Bug::IgnoredWait) { 4 } else { 0 };
         let request = self.request(role, &keys).lease(lease);
-        let acquire = request.wait(wait + LEASE * ignored).acquire();
+        let acquire = request.wait(wait).acquire();
 
         let (start, mut queued) = (now(), None);
+        if self.has(Bug::IgnoredWait) && wait.is_zero() {
+            sleep(TIMEOUT + LEASE).await;
+        }
         let outcome = if is_unruly && rng.u8(..20) == 0 {
             match timeout(ms(rng.u64(..5)), acquire).await {
                 Ok(outcome) => outcome,

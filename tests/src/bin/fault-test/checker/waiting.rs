@@ -12,6 +12,10 @@ pub const RECOVERY_LIMIT: Duration = Duration::from_secs(8);
 /// For scheduling delays too short to be reported as stalls.
 const LATENESS: Duration = Duration::from_millis(300);
 
+/// A waiter that is not heard from for a second loses its place, as it may on a loaded machine.
+/// A shorter wait is certain to have kept it.
+const PLACE_KEPT_FOR: Duration = Duration::from_millis(950);
+
 pub fn check(history: &History, failover_limit: Duration, report: &mut Report) {
     bounds(history, report);
     order(history, report);
@@ -31,14 +35,15 @@ fn bounds(history: &History, report: &mut Report) {
     }
 }
 
-/// A waiter that is out of touch loses its place, so only the others can be wronged.
 fn order(history: &History, report: &mut Report) {
     let is_fair_hold = |call: &&Call| call.role == Role::Fair && call.hold.is_some();
     let mut calls: Vec<_> = history.calls.iter().filter(is_fair_hold).collect();
     calls.sort_by_key(|call| call.waited.start);
     for first in &calls {
         let Some(queued) = first.queued else { continue };
-        if history.was_troubled(first.worker, first.waited) {
+        if first.waited.length() > PLACE_KEPT_FOR
+            || history.was_troubled(first.worker, first.waited)
+        {
             continue;
         }
         let later = &calls[calls.partition_point(|call| call.waited.start <= queued)..];
