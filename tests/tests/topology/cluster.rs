@@ -5,7 +5,7 @@ use lock_tests::{Cluster, PATIENCE, Server, eventually, eventually_blocking};
 
 use crate::load::{self, Load};
 use crate::stopwatch::Stopwatch;
-use crate::support::{assert_busy, cycle, hold, hold_briefly, open, outlive_lease};
+use crate::support::{assert_busy, await_busy, cycle, hold, hold_briefly, open, outlive_lease};
 
 fn other_primary<'a>(cluster: &'a Cluster, than: &Server) -> &'a Server {
     cluster
@@ -115,7 +115,7 @@ async fn a_frozen_primary_delays_no_other_shard_and_is_left_for_its_replica() {
     let stopwatch = Stopwatch::start();
     drop(waiter.await.unwrap().unwrap());
     stopwatch.assert_recovered("the announcement");
-    assert_busy(&open(cluster.url()), &held).await;
+    await_busy(&open(cluster.url()), &held).await;
     guard.release().await.unwrap();
 }
 

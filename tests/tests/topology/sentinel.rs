@@ -6,7 +6,7 @@ use lock_tests::{Options, Sentinel, Server, eventually_blocking};
 use crate::load::Load;
 use crate::stopwatch::Stopwatch;
 use crate::support::{
-    assert_busy, assert_unavailable, cut_replication, cycle, hold, open, with_login,
+    assert_unavailable, await_busy, cut_replication, cycle, hold, open, with_login,
 };
 
 fn load_on(url: String) -> Load {
@@ -76,7 +76,7 @@ fn fail_over_by(fault: impl Fn(&Sentinel, &Server)) {
     stopwatch.assert_recovered("the announcement");
 
     assert!(granted.token() > guard.token());
-    runtime.block_on(assert_busy(&open(topology.url()), "held"));
+    runtime.block_on(await_busy(&open(topology.url()), "held"));
     runtime.block_on(guard.release()).unwrap();
     assert!(!topology.primary().exists("lock:held"));
 }

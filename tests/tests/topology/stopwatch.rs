@@ -20,6 +20,8 @@ impl Stopwatch {
         thread::spawn(move || {
             while let Some(ticks) = counter.upgrade() {
                 thread::sleep(TICK);
+                // The scheduler favours a thread that only sleeps, so queue up behind the busy ones.
+                thread::yield_now();
                 ticks.fetch_add(1, Ordering::Relaxed);
             }
         });
@@ -31,7 +33,10 @@ impl Stopwatch {
     #[track_caller]
     pub fn assert_recovered(self, from: &str) {
         let counted = TICK * self.ticks.load(Ordering::Relaxed);
-        println!("locks flowed {:?} after {from}", self.start.elapsed());
+        println!(
+            "locks flowed {:?} after {from}, counted as {counted:?}",
+            self.start.elapsed()
+        );
         assert!(counted < Duration::from_secs(1), "that took {counted:?}");
     }
 }

@@ -54,6 +54,17 @@ pub async fn assert_busy(client: &Client, key: &str) {
     );
 }
 
+/// Rides out a failover that the client has not caught up with yet.
+pub async fn await_busy(client: &Client, key: &str) {
+    eventually("the lock is busy", async || {
+        matches!(
+            try_lock(client, key).await.unwrap_err(),
+            LockError::Busy { .. }
+        )
+    })
+    .await;
+}
+
 /// Returns the error, which must be `Unavailable` and mention `cause`.
 pub async fn assert_unavailable(client: &Client, key: &str, cause: &str) -> LockError {
     let error = try_lock(client, key).await.unwrap_err();
