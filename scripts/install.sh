@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs `redis` or `faketime` from the system's package manager.
+# Installs `redis`, `faketime` or `java` (Maven and a JDK) from the system's package manager.
 set -eu
 
 has() {
@@ -14,13 +14,15 @@ as_root() {
 case $1 in
 redis) debian=redis-server fedora=valkey arch=valkey other=redis ;;
 faketime) debian=faketime fedora=libfaketime arch=libfaketime other=libfaketime ;;
-*) echo "usage: $0 redis|faketime" >&2 && exit 2 ;;
+java) debian="maven default-jdk-headless" fedora=maven arch=maven other=maven ;;
+*) echo "usage: $0 redis|faketime|java" >&2 && exit 2 ;;
 esac
 
 echo "Installing $1, which the tests need." >&2
 if has apt-get; then
     as_root apt-get update
-    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y "$debian"
+    # shellcheck disable=SC2086 # It may be several packages.
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y $debian
 elif has dnf; then
     as_root dnf install -y "$other" || as_root dnf install -y "$fedora"
 elif has pacman; then

@@ -6,6 +6,7 @@
 //! | `finish` | ends the body of `hold` |
 //! | `await-waiting` | `waiting`, once the server has seen the request of `hold` |
 //! | `work NAME TASKS ROUNDS` | `ok`, once each task has run that workload that many times |
+//! | `hammer KEY TASKS` | none: each task takes the lock again and again, for as long as the process lives |
 //! | `shutdown GRACE_MS` | none: the process exits once its client has shut down |
 //! | `clock` | the wall clock's seconds since 1970 |
 
@@ -48,6 +49,11 @@ fn main() -> anyhow::Result<()> {
                 runtime.block_on(workloads::run(&url, name, tasks.parse()?, rounds.parse()?))?;
                 println!("ok");
             }
+            ["hammer", key, tasks] => {
+                for _ in 0..tasks.parse::<u32>()? {
+                    runtime.spawn(hammer(client.clone(), key.to_owned()));
+                }
+            }
             ["shutdown", grace] => {
                 client.shutdown_blocking(ms(grace.parse()?));
                 break;
@@ -69,6 +75,17 @@ fn request(client: &Client, kind: &str, key: &str) -> anyhow::Result<LockRequest
         "job" => request.done_for(Duration::from_secs(600)),
         _ => bail!("unknown kind {kind:?}"),
     })
+}
+
+async fn hammer(client: Client, key: String) {
+    loop {
+        let guard = client.lock(&key).wait_forever().acquire().await;
+        std::thread::sleep(Duration::from_micros(200));
+        if let Err(error) = async { guard?.release().await }.await {
+            eprintln!("{error}");
+            std::process::exit(1);
+        }
+    }
 }
 
 async fn hold(request: LockRequest, finish: &Notify, is_job: bool) -> Result<(), LockError> {

@@ -1,0 +1,11 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+  <parent>
+    <groupId>lock</groupId>
+    <artifactId>redisson-driver</artifactId>
+    <version>0</version>
+    <relativePath>parent-pom.xml</relativePath>
+  </parent>
+  <artifactId>interop</artifactId>
+</project>
