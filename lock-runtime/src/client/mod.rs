@@ -18,6 +18,7 @@ use crate::store::Key;
 use crate::table::Table;
 pub use builder::ClientBuilder;
 use builder::Servers;
+#[cfg(feature = "testing")]
 pub(crate) use builder::{default_label, new_identity};
 pub use snapshot::{HoldInfo, Snapshot, WaitInfo};
 
