@@ -47,12 +47,12 @@ impl Plan {
         }
     }
 
-    /// Together, at least 1,000,000 acquisitions through at least 300 faults.
+    /// Together, at least 1,000,000 acquisitions through at least 225 faults.
     pub fn long(seed: u64) -> Vec<Self> {
         let plan = |topology| Self {
-            think: ms(30),
-            cold_tasks: 8,
-            faults: 60,
+            think: ms(60),
+            cold_tasks: 64,
+            faults: 45,
             acquisitions: 200_000,
             failover_limit: FAILOVER_LIMIT,
             ..Self::short(topology, seed)
@@ -119,13 +119,15 @@ impl Plan {
     fn suffer_faults(self, rig: &mut Rig, rng: &mut Rng) {
         let mut round = Vec::new();
         for count in 0.. {
-            let holds = rig.history.calls.iter().filter(|call| call.hold.is_some());
+            let calls = rig.history.calls.iter();
+            let holds = calls.filter(|call| call.hold.is_some()).count();
             let gives_up = count >= self.faults * 10;
             assert!(!gives_up, "too few acquisitions in {count} faults");
-            if count >= self.faults && holds.count() >= self.acquisitions {
+            if count >= self.faults && holds >= self.acquisitions {
                 return;
             }
             if round.is_empty() {
+                eprintln!("{self}: {count} faults and {holds} acquisitions so far");
                 round = FaultKind::all_for(self.topology);
                 rng.shuffle(&mut round);
             }
