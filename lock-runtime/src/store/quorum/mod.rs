@@ -106,8 +106,10 @@ impl Store for QuorumStore {
                 was_gone(round) || round.count(|&held| held) >= members.majority()
             };
             // While nodes are young, the next holder needs every one of them.
-            let needs_all = members.has_young(ttl);
-            while (needs_all || !is_clear(&round)) && round.hear_prompt().await {}
+            if members.has_young(ttl) {
+                while round.hear().await {}
+            }
+            while !is_clear(&round) && round.hear_prompt().await {}
             Ok(!was_gone(&round))
         })
     }
