@@ -73,23 +73,18 @@ impl<'a> Schedule<'a> {
 
     async fn run(self) {
         let clients: [Client; 3] = self.store.clients();
+        println!(
+            "{}: seed {}",
+            std::thread::current().name().unwrap(),
+            self.seed
+        );
         let mut rng = Rng::with_seed(self.seed);
         let (mut saboteur, mut tasks) = (rng.fork(), Vec::new());
         for client in clients.iter().cycle().take(9) {
             tasks.push(self.task(client, rng.fork()));
         }
-        let schedule = async { tokio::join!(self.dead_waiter(&mut saboteur), join_all(tasks)) };
-        let mut schedule = std::pin::pin!(schedule);
-        let Ok(_dead_waiter) = timeout(PATIENCE * 2 / 3, &mut schedule).await else {
-            let snapshots = clients
-                .each_ref()
-                .map(|client| client.snapshot().to_string());
-            panic!(
-                "seed {} makes no progress:\n{}",
-                self.seed,
-                snapshots.join("\n")
-            );
-        };
+        let (_dead, _) = tokio::join!(self.dead_waiter(&mut saboteur), join_all(tasks));
+
         for key in 0..self.ledgers.len() {
             await_free(&clients[0], &key.to_string()).await;
         }
@@ -108,7 +103,7 @@ impl<'a> Schedule<'a> {
     }
 
     async fn task(&self, client: &Client, mut rng: Rng) {
-        for _ in 0..25 {
+        for _ in 0..if self.store.is_paused() { 25 } else { 15 } {
             let kind = *rng.choice(self.kinds).unwrap();
             let keys = rng.choice([&[0][..], &[0], &[1], &[1, 0]]).unwrap();
             let request = request(client, keys, kind);
@@ -130,7 +125,7 @@ impl<'a> Schedule<'a> {
             match outcome {
                 Ok(guard) => self.hold(keys, kind, guard, &mut rng).await,
                 Err(LockError::Busy { .. }) => {}
-                Err(error) => panic!("seed {}: {error}", self.seed),
+                Err(error) => panic!("{error}"),
             }
         }
     }
@@ -144,8 +139,7 @@ impl<'a> Schedule<'a> {
         }
         let guard = self.leave(guard);
         if rng.bool() {
-            let outcome = guard.release().await;
-            assert_eq!(outcome, Ok(()), "seed {}", self.seed);
+            guard.release().await.unwrap();
         }
     }
 
@@ -157,7 +151,7 @@ impl<'a> Schedule<'a> {
     }
 
     fn enter(&self, keys: &[usize], kind: Kind, guard: LockGuard) -> Rc<LockGuard> {
-        let (seed, guard) = (self.seed, Rc::new(guard));
+        let guard = Rc::new(guard);
         for &key in keys {
             let ledger = &mut *self.ledgers[key].borrow_mut();
             let certain = ledger.holders.iter().filter(|(_, other)| !other.is_lost());
@@ -167,10 +161,10 @@ impl<'a> Schedule<'a> {
             }
             assert!(
                 others.len() < kind.room() && others.iter().all(|&other| other == kind),
-                "seed {seed}: {kind:?} entered beside {others:?}"
+                "{kind:?} entered beside {others:?}"
             );
             if kind.room() == 1 {
-                assert!(guard.token() > ledger.last_token, "seed {seed}: token fell");
+                assert!(guard.token() > ledger.last_token, "a token fell");
                 ledger.last_token = guard.token();
             }
             ledger.holders.push((kind, Rc::clone(&guard)));

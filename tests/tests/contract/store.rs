@@ -188,11 +188,10 @@ impl Store {
         remote
     }
 
+    /// The timeout is long, because the clients of all stores share one busy watchdog thread.
     pub fn builder(&self) -> ClientBuilder {
-        self.deployment()
-            .access(None)
-            .builder()
-            .prefix(&self.prefix)
+        let builder = self.deployment().access(None).builder();
+        builder.prefix(&self.prefix).timeout(PATIENCE / 3)
     }
 
     pub fn deployment(&self) -> &'static Deployment {
