@@ -6,7 +6,7 @@ pub(crate) mod global;
 mod operations;
 mod snapshot;
 
-use std::fmt::{self, Display};
+use std::fmt::{self, Display, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -99,7 +99,7 @@ impl Client {
     /// Starts a request for the lock with this name, of 1 to 4,096 bytes.
     #[track_caller]
     pub fn lock(&self, key: impl Display) -> LockRequest {
-        LockRequest::new(&self.table, vec![to_key(key)], false)
+        LockRequest::new(&self.table, [to_key(key)].into(), false)
     }
 
     /// Starts a request for 1 to 1,024 locks, all or none. Their order and repeats don't matter,
@@ -116,7 +116,7 @@ impl Client {
     /// ```
     #[track_caller]
     pub fn lock_all(&self, keys: impl IntoIterator<Item: Display>) -> LockRequest {
-        LockRequest::new(&self.table, distinct_keys(keys), true)
+        LockRequest::new(&self.table, distinct_keys(keys).into(), true)
     }
 
     /// Runs a future in which the attribute and [`client()`](crate::client) use this client, not
@@ -174,7 +174,10 @@ pub(crate) fn distinct_keys(keys: impl IntoIterator<Item: Display>) -> Vec<Key> 
 }
 
 fn to_key(key: impl Display) -> Key {
-    key.to_string().into()
+    // Room for a usual key, where `to_string` would grow its text piece by piece.
+    let mut text = String::with_capacity(64);
+    write!(text, "{key}").expect("a key's `Display` returned an error");
+    text.into()
 }
 
 impl fmt::Debug for Client {

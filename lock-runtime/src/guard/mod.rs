@@ -7,14 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::join_all;
 
 use crate::ambient::{self, Entered, Frame};
 use crate::blocking::block_on;
 use crate::body::{self, Body, OnLost, Ran};
 use crate::error::LockError;
 use crate::table::Grant;
-pub(crate) use tenure::{Claim, Outer, Tenure};
+pub(crate) use tenure::{Claim, Claims, Outer, Tenure};
 
 /// A held lock. The watchdog renews it until the guard is released or dropped.
 ///
@@ -187,13 +186,11 @@ impl LockGuard {
         if done {
             self.tenure.grants().for_each(Grant::mark_done);
         }
-        let Some(tenure) = Arc::into_inner(self.tenure) else {
+        let Some(mut tenure) = Arc::into_inner(self.tenure) else {
             return Ok(());
         };
-        let keys: Vec<_> = tenure.keys().cloned().collect();
-        let releasing = tenure.into_grants().into_iter().map(Grant::release);
-        let outcome: Result<(), _> = join_all(releasing).await.into_iter().collect();
-        outcome.map_err(|reason| LockError::lost(&keys, true, reason))
+        let outcome = tenure.release().await;
+        outcome.map_err(|reason| LockError::lost(tenure.keys(), true, reason))
     }
 }
 

@@ -4,7 +4,8 @@ use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures_util::future::select_all;
+use futures_util::future::{join_all, select_all};
+use smallvec::SmallVec;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::deadline::Deadline;
@@ -20,8 +21,10 @@ const GATE_PERMITS: u32 = 1 << 24;
 /// Shared with the guards that re-enter it, so that no key is released under one of their bodies.
 pub(crate) struct Tenure {
     /// Sorted by key, and never empty.
-    claims: Box<[Claim]>,
+    claims: Claims,
 }
+
+pub(crate) type Claims = SmallVec<[Claim; 1]>;
 
 /// One key of a tenure.
 pub(crate) struct Claim {
@@ -48,11 +51,9 @@ pub(crate) struct Outer {
 }
 
 impl Tenure {
-    pub fn new(mut claims: Vec<Claim>) -> Self {
+    pub fn new(mut claims: Claims) -> Self {
         claims.sort_unstable_by(|a, b| a.hold().key.cmp(&b.hold().key));
-        Self {
-            claims: claims.into(),
-        }
+        Self { claims }
     }
 
     pub fn table(&self) -> &Arc<Table> {
@@ -83,14 +84,13 @@ impl Tenure {
         })
     }
 
-    /// Gives up the re-entered keys, and returns the others.
-    pub fn into_grants(self) -> Vec<Grant> {
-        let sources = self.claims.into_iter().map(|claim| claim.source);
-        let grants = sources.filter_map(|source| match source {
-            Source::Owned(grant) => Some(grant),
-            Source::Reentered(_) => None,
-        });
-        grants.collect()
+    /// See [`Grant::release`]. Re-entered keys stay with their outer tenure.
+    pub async fn release(&mut self) -> Result<(), LostReason> {
+        if let [only] = &mut *self.claims {
+            return only.release().await;
+        }
+        let releases = self.claims.iter_mut().map(Claim::release);
+        Box::pin(join_all(releases)).await.into_iter().collect()
     }
 
     pub fn find(self: &Arc<Self>, key: &Key) -> Option<Outer> {
@@ -148,6 +148,13 @@ impl Claim {
         Self {
             source,
             gate: OnceLock::new(),
+        }
+    }
+
+    async fn release(&mut self) -> Result<(), LostReason> {
+        match &mut self.source {
+            Source::Owned(grant) => grant.release().await,
+            Source::Reentered(_) => Ok(()),
         }
     }
 

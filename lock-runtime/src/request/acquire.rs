@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::{LockRequest, key_set, limits};
 use crate::ambient;
 use crate::class::Class;
 use crate::deadline::Deadline;
 use crate::failure::Failure;
-use crate::guard::{Claim, Outer, Tenure};
+use crate::guard::{Claim, Claims, Outer, Tenure};
 use crate::store::Key;
 use crate::table::Want;
 
@@ -25,9 +27,9 @@ pub(super) async fn acquire(request: &LockRequest) -> Result<Tenure, Failure> {
         missing,
         holding,
     } = Chain::around(request, class)?;
-    let mut claims = Vec::with_capacity(request.keys.len());
+    let mut claims = Claims::new();
     for outer in outers {
-        claims.push(outer.reenter(class.kind, deadline).await?);
+        claims.push(Box::pin(outer.reenter(class.kind, deadline)).await?);
     }
     let want = |key: &Key| Want {
         key: Arc::clone(key),
@@ -56,7 +58,7 @@ pub(super) async fn acquire(request: &LockRequest) -> Result<Tenure, Failure> {
 /// A request's keys, split by whether an enclosing body holds them.
 struct Chain<'a> {
     outers: Vec<Outer>,
-    missing: Vec<&'a Key>,
+    missing: SmallVec<[&'a Key; 1]>,
     /// All the keys that enclosing bodies hold through the request's client.
     holding: Vec<Key>,
 }
@@ -65,7 +67,7 @@ impl<'a> Chain<'a> {
     fn around(request: &'a LockRequest, class: Class) -> Result<Self, Failure> {
         let mut bodies = ambient::bodies();
         bodies.retain(|body| Arc::ptr_eq(body.table(), &request.table));
-        let (mut outers, mut missing) = (Vec::new(), Vec::new());
+        let (mut outers, mut missing) = (Vec::new(), SmallVec::new());
         for key in &request.keys {
             match bodies.iter().find_map(|body| body.find(key)) {
                 Some(outer) => {

@@ -12,7 +12,7 @@ use futures_util::future::{join_all, try_join, try_join_all};
 use crate::clock::Moment;
 use crate::deadline::Deadline;
 use crate::failure::Failure;
-use crate::guard::{Claim, Tenure};
+use crate::guard::{Claim, Claims, Tenure};
 use crate::lease::{Assurance, Terms};
 use crate::store::{Key, Renewal, StoreError};
 use crate::table::{Grant, Table, Want};
@@ -24,7 +24,7 @@ const RETRY_DELAY: Duration = Duration::from_millis(20);
 /// `wants` are sorted by key. `reentered` are the request's other keys.
 pub(super) async fn acquire(
     table: &Arc<Table>,
-    reentered: Vec<Claim>,
+    reentered: Claims,
     mut wants: Vec<Want>,
     holding: Vec<Key>,
     deadline: Deadline,
@@ -105,7 +105,8 @@ impl KeySet<'_> {
             return Ok(());
         };
         // Each key's next holder must get a token above this one, whichever server it is on.
-        let behind = all().filter(|hold| token_of(hold).stamp() < token.stamp());
+        let may_lag = !self.table.store.has_one_stamp();
+        let behind = all().filter(|hold| may_lag && token_of(hold).stamp() < token.stamp());
         let raises = behind.map(|hold| {
             self.table
                 .store
@@ -158,8 +159,8 @@ impl KeySet<'_> {
         Ok(())
     }
 
-    async fn give_back(&self, grants: Vec<Grant>) {
-        let released = join_all(grants.into_iter().map(Grant::release));
+    async fn give_back(&self, mut grants: Vec<Grant>) {
+        let released = join_all(grants.iter_mut().map(Grant::release));
         self.cutoff().bound(pin!(released)).await;
     }
 

@@ -9,6 +9,7 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
+use smallvec::SmallVec;
 use tracing::Instrument;
 
 use crate::blocking::block_on;
@@ -55,7 +56,7 @@ const DEFAULT_WAIT: Duration = Duration::from_secs(3);
 pub struct LockRequest {
     table: Arc<Table>,
     /// Sorted, with no repeats.
-    keys: Vec<Key>,
+    keys: SmallVec<[Key; 1]>,
     site: Site,
     options: Options,
 }
@@ -76,7 +77,7 @@ struct Options {
 
 impl LockRequest {
     #[track_caller]
-    pub(crate) fn new(table: &Arc<Table>, keys: Vec<Key>, is_list: bool) -> Self {
+    pub(crate) fn new(table: &Arc<Table>, keys: SmallVec<[Key; 1]>, is_list: bool) -> Self {
         Self {
             table: Arc::clone(table),
             keys,

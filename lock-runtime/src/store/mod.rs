@@ -79,6 +79,9 @@ pub(crate) trait Store: Send + Sync {
         true
     }
 
+    /// Whether all keys' stamps come from one series, so that none needs raising to another's.
+    fn has_one_stamp(&self) -> bool;
+
     fn inspect(&self, key: Key) -> Reply<Option<LockInfo>>;
 
     /// The held locks whose name starts with `start`. The timeout applies to each step of the scan.

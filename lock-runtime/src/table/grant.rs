@@ -20,7 +20,15 @@ const LEAST_PATIENCE: Duration = Duration::from_millis(100);
 pub(crate) struct Grant {
     table: Arc<Table>,
     hold: Arc<Hold>,
-    is_given_up: bool,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Held,
+    /// Given up, but the store has not confirmed that.
+    Unreleased,
+    Ended,
 }
 
 impl Grant {
@@ -29,7 +37,7 @@ impl Grant {
         Self {
             table: Arc::clone(table),
             hold,
-            is_given_up: false,
+            stage: Stage::Held,
         }
     }
 
@@ -59,18 +67,34 @@ impl Grant {
         self.hold.state().is_done = true;
     }
 
-    /// Gives the hold up and waits, for a bounded time, until the store has confirmed that.
-    /// Fails if the store's first answer comes within the lease and says that the hold was gone.
-    pub async fn release(mut self) -> Result<(), LostReason> {
-        let table = Arc::clone(&self.table);
-        let remaining = self.hold.remaining(&table.clock);
-        let Some(pending) = self.give_up() else {
+    /// Gives the hold up and waits, for a bounded time, until the store has confirmed that. If it
+    /// has not, dropping the grant carries on in the background.
+    ///
+    /// Fails if the store's answer comes within the lease and says that the hold was gone.
+    pub async fn release(&mut self) -> Result<(), LostReason> {
+        let remaining = self.hold.remaining(&self.table.clock);
+        self.give_up();
+        if self.stage == Stage::Ended {
+            return Ok(());
+        }
+        let Table {
+            store,
+            clock,
+            timeout,
+            ..
+        } = &*self.table;
+        let patience = LEAST_PATIENCE.max(remaining.unwrap_or_default());
+        // A reply ends within the timeout by itself.
+        let deadline = if patience < *timeout {
+            Deadline::after(patience)
+        } else {
+            Deadline::NEVER
+        };
+        let Some(Ok(was_held)) = deadline.bound(store.release(self.hold.release())).await else {
             return Ok(());
         };
-        let patience = LEAST_PATIENCE.max(remaining.unwrap_or_default());
-        let deadline = Deadline::after(patience.min(table.timeout));
-        let was_held = pending.confirm(deadline).await;
-        if was_held == Some(false) && remaining.and(self.hold.remaining(&table.clock)).is_ok() {
+        self.stage = Stage::Ended;
+        if !was_held && remaining.and(self.hold.remaining(clock)).is_ok() {
             let site = self.hold.state().tenant.site;
             telemetry::lost(site, &self.hold.key, LostReason::TakenAway);
             return Err(LostReason::TakenAway);
@@ -78,19 +102,22 @@ impl Grant {
         Ok(())
     }
 
-    /// Returns the release that is due, or `None` if the hold has gone to another waiter.
-    fn give_up(&mut self) -> Option<PendingRelease> {
-        if std::mem::replace(&mut self.is_given_up, true) {
-            return None;
+    /// Hands the hold on, or stops its renewals.
+    fn give_up(&mut self) {
+        if self.stage != Stage::Held {
+            return;
         }
         let now = self.table.clock.now();
         let tenant = self.hold.state().tenant;
         if !tenant.has_left {
             telemetry::released(tenant.site, now - tenant.since);
         }
-        let pending = (!self.hand_off(now)).then(|| self.release_on_store());
-        self.table.lifecycle.grant_ended();
-        pending
+        self.stage = if self.hand_off(now) {
+            Stage::Ended
+        } else {
+            self.table.watchdog.give_up(&self.hold);
+            Stage::Unreleased
+        };
     }
 
     fn hand_off(&self, now: Moment) -> bool {
@@ -126,16 +153,15 @@ impl Grant {
         }
         handed
     }
-
-    fn release_on_store(&self) -> PendingRelease {
-        self.table.watchdog.give_up(&self.hold);
-        let ttl = self.hold.state().class.terms.first_ttl();
-        PendingRelease::new(&self.table, self.hold.release(), ttl)
-    }
 }
 
 impl Drop for Grant {
     fn drop(&mut self) {
-        drop(self.give_up());
+        self.give_up();
+        if self.stage == Stage::Unreleased {
+            let ttl = self.hold.state().class.terms.first_ttl();
+            drop(PendingRelease::new(&self.table, self.hold.release(), ttl));
+        }
+        self.table.lifecycle.grant_ended();
     }
 }

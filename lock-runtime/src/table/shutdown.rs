@@ -20,7 +20,17 @@ const POLL: Duration = Duration::from_millis(2);
 pub(super) struct Lifecycle {
     is_closed: AtomicBool,
     closing: Notify,
+    requests: AtomicUsize,
     grants: AtomicUsize,
+}
+
+/// Counts a request until it is dropped.
+pub(super) struct Counted<'a>(&'a AtomicUsize);
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, SeqCst);
+    }
 }
 
 impl Lifecycle {
@@ -33,6 +43,11 @@ impl Lifecycle {
         if self.is_open() {
             closing.await;
         }
+    }
+
+    pub fn count_request(&self) -> Counted<'_> {
+        self.requests.fetch_add(1, SeqCst);
+        Counted(&self.requests)
     }
 
     pub fn grant_made(&self) {
@@ -54,7 +69,10 @@ impl Table {
         for hold in self.watchdog.holds() {
             hold.lose(LostReason::Shutdown);
         }
-        wait_until(UNWIND_TIME, || self.waits.is_empty() && has_no_grants()).await;
+        wait_until(UNWIND_TIME, || {
+            self.lifecycle.requests.load(SeqCst) == 0 && has_no_grants()
+        })
+        .await;
         wait_until(self.timeout, || self.releases.is_empty()).await;
     }
 }

@@ -24,22 +24,54 @@ impl Table {
         want: &Want,
         holding: Vec<Key>,
     ) -> Result<Grant, Failure> {
-        let _listed = self
-            .waits
-            .list(self.next_id(), want, holding, self.clock.now());
-        let cutoff = want.deadline.plus(self.timeout);
-        let outcome = {
-            let closed = pin!(self.lifecycle.closed());
-            let waiting = pin!(self.wait_past_own_releases(want));
-            match cutoff.bound(select(closed, waiting)).await {
-                Some(Either::Right((outcome, _))) if self.lifecycle.is_open() => outcome,
-                Some(_) => return Err(Failure::shut_down()),
-                None => Err(StoreError::unanswered(self.timeout).into()),
+        let _counted = self.lifecycle.count_request();
+        let closed = pin!(self.lifecycle.closed());
+        let waiting = pin!(async {
+            let follows_release = self.releases.has_pending(&want.key);
+            let mut waiter = Waiter::new(self, want);
+            match waiter.try_at_once().await {
+                Some(Ok(grant)) => Ok(grant),
+                // Boxed, so that callers' futures stay small.
+                outcome => {
+                    Box::pin(self.persevere(waiter, outcome, holding, follows_release)).await
+                }
             }
-        };
+        });
+        match select(closed, waiting).await {
+            Either::Right((outcome, _)) if self.lifecycle.is_open() => outcome,
+            _ => Err(Failure::shut_down()),
+        }
+    }
+
+    /// The rest of a wait whose first attempt, if it made one, did not win.
+    async fn persevere(
+        self: &Arc<Self>,
+        mut waiter: Waiter<'_>,
+        outcome: Option<Result<Grant, Failure>>,
+        holding: Vec<Key>,
+        follows_release: bool,
+    ) -> Result<Grant, Failure> {
+        let want = waiter.want;
+        let _listed = self.waits.list(self.next_id(), want, holding, waiter.since);
+        let waiting = pin!(async move {
+            let outcome = match outcome {
+                Some(outcome) => outcome,
+                None => waiter.wait().await,
+            };
+            drop(waiter);
+            // A lock that this client gave up before the request began must not be what refuses it.
+            // That release may also have passed the lock to the bid that has just given up.
+            if follows_release && matches!(outcome, Err(Failure::Busy { .. })) {
+                self.releases.settled(&want.key).await;
+                return Waiter::new(self, want).wait().await;
+            }
+            outcome
+        });
+        let cutoff = want.deadline.plus(self.timeout);
+        let unanswered = || Err(StoreError::unanswered(self.timeout).into());
+        let outcome = cutoff.bound(waiting).await.unwrap_or_else(unanswered);
         if matches!(outcome, Err(Failure::Store(_))) {
-            let leftovers = self.releases.pending_for(&want.key);
-            let settled = pin!(self.releases.settled(&want.key, &leftovers));
+            let settled = pin!(self.releases.settled(&want.key));
             Deadline::after(TIDY_UP_TIME)
                 .min(cutoff)
                 .bound(settled)
@@ -47,29 +79,15 @@ impl Table {
         }
         outcome
     }
-
-    /// A lock that this client gave up before the request began must not be what refuses it.
-    async fn wait_past_own_releases(self: &Arc<Self>, want: &Want) -> Result<Grant, Failure> {
-        let mut has_earlier = !self.releases.pending_for(&want.key).is_empty();
-        loop {
-            let outcome = Waiter::new(self, want).wait().await;
-            match outcome {
-                Err(Failure::Busy { .. }) if has_earlier => {
-                    // An earlier release may have passed the lock to the bid that just gave up.
-                    let all = self.releases.pending_for(&want.key);
-                    self.releases.settled(&want.key, &all).await;
-                    has_earlier = false;
-                }
-                outcome => return outcome,
-            }
-        }
-    }
 }
 
 /// Dropping a waiter, at any await point, passes on whatever it had been given.
 struct Waiter<'a> {
     table: &'a Arc<Table>,
     want: &'a Want,
+    since: Moment,
+    /// The deadline had not passed when the wait began.
+    may_wait: bool,
     ticket: Ticket,
     place: Place,
     seat: Option<Box<Seat>>,
@@ -85,37 +103,54 @@ enum Place {
 
 impl<'a> Waiter<'a> {
     fn new(table: &'a Arc<Table>, want: &'a Want) -> Self {
+        let (since, may_wait) = (table.clock.now(), !want.deadline.has_passed());
         // Only the server can order fair requests, and a single attempt has no time to queue.
-        let (ticket, place) = if want.class.fair || want.deadline.has_passed() {
+        let (ticket, place) = if want.class.fair || !may_wait {
             (0, Place::Alone)
         } else {
-            let (ticket, spot) = table.lines.join(&want.key, want.class, table.clock.now());
+            let (ticket, spot) = table.lines.join(&want.key, want.class, since);
             (ticket, spot.map_or(Place::Talking, Place::Parked))
         };
         Self {
             table,
             want,
+            since,
+            may_wait,
             ticket,
             place,
             seat: None,
         }
     }
 
+    /// Makes the first attempt if it is this waiter's turn to talk. Most requests end here, so it
+    /// sets no timer: a single server's reply ends within the timeout by itself.
+    async fn try_at_once(&mut self) -> Option<Result<Grant, Failure>> {
+        if matches!(self.place, Place::Parked(_)) || !self.table.store.has_one_authority() {
+            return None;
+        }
+        self.attempt(self.may_wait).await
+    }
+
     async fn wait(&mut self) -> Result<Grant, Failure> {
         if let Some(outcome) = self.wait_for_call().await {
             return outcome;
         }
-        let outcome = self.talk().await;
-        match &outcome {
-            Ok(grant) => {
-                let is_exclusive = self.want.class.kind.is_exclusive();
-                let turn_ends = is_exclusive.then(|| grant.hold().state().turn_ends);
-                self.part(Parting::Won, turn_ends.unwrap_or_default());
+        loop {
+            let is_over = self.want.deadline.has_passed();
+            // A last attempt gives up the place in the server's queue, unless followers need it.
+            let keeps_place = !is_over || self.has_followers();
+            if let Some(seat) = &mut self.seat
+                && let Some(failure) = seat.standing_failure()
+                && keeps_place
+            {
+                if is_over {
+                    return Err(failure.clone());
+                }
+                seat.pause(self.want.deadline).await;
+            } else if let Some(outcome) = self.attempt(keeps_place).await {
+                return outcome;
             }
-            Err(failure) if !failure.may_pass() => self.part(Parting::Hopeless, Moment::START),
-            Err(_) => {}
         }
-        outcome
     }
 
     /// Stays parked until there is an outcome, or (`None`) until it is time to ask the store.
@@ -169,37 +204,37 @@ impl<'a> Waiter<'a> {
         failure
     }
 
-    async fn talk(&mut self) -> Result<Grant, Failure> {
+    fn has_followers(&self) -> bool {
+        matches!(self.place, Place::Talking)
+            && self.want.in_line(self.table, |line, _| {
+                line.is_some_and(|line| line.has_parked())
+            })
+    }
+
+    /// Asks the store once. Gives `None` if that failed and there is time to try again.
+    async fn attempt(&mut self, queues: bool) -> Option<Result<Grant, Failure>> {
         let (table, want) = (self.table, self.want);
-        let leads_line = matches!(self.place, Place::Talking);
-        let has_followers =
-            || want.in_line(table, |line, _| line.is_some_and(|line| line.has_parked()));
         let seat = self.seat.get_or_insert_with(|| Seat::new(table, want));
-        loop {
-            let is_over = want.deadline.has_passed();
-            // A last attempt gives up the place in the server's queue, unless followers need it.
-            let keeps_place = !is_over || (leads_line && has_followers());
-            match seat.standing_failure() {
-                Some(_) if !is_over => {
-                    seat.pause(want.deadline).await;
-                    continue;
+        let outcome = seat.attempt(queues, want.site).await;
+        match &outcome {
+            Ok(grant) => {
+                let is_exclusive = want.class.kind.is_exclusive();
+                let turn_ends = is_exclusive.then(|| grant.hold().state().turn_ends);
+                self.part(Parting::Won, turn_ends.unwrap_or_default());
+            }
+            Err(failure) if failure.may_pass() => {
+                if matches!(self.place, Place::Talking) {
+                    want.in_line(table, |line, occasion| {
+                        line.map(|line| line.note_failure(failure.clone(), occasion.now))
+                    });
                 }
-                Some(failure) if keeps_place => return Err(failure.clone()),
-                _ => {}
+                if !want.deadline.has_passed() {
+                    return None;
+                }
             }
-            let failure = match seat.attempt(keeps_place, want.site).await {
-                Err(failure) if failure.may_pass() => failure,
-                outcome => return outcome,
-            };
-            if leads_line {
-                want.in_line(table, |line, occasion| {
-                    line.map(|line| line.note_failure(failure.clone(), occasion.now))
-                });
-            }
-            if want.deadline.has_passed() {
-                return Err(failure);
-            }
+            Err(_) => self.part(Parting::Hopeless, Moment::START),
         }
+        Some(outcome)
     }
 
     /// Leaves the front of the line, and starts the turn that it won, if any.

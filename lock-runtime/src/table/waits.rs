@@ -1,4 +1,4 @@
-//! The list of requests that are waiting, for snapshots and shutdown.
+//! The list of requests that have had to wait, for snapshots.
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -41,10 +41,6 @@ impl Waits {
 
     pub fn all(&self) -> Vec<Wait> {
         self.0.lock().values().cloned().collect()
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.lock().is_empty()
     }
 }
 

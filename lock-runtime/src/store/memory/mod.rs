@@ -185,6 +185,10 @@ impl Store for MemoryStore {
         true
     }
 
+    fn has_one_stamp(&self) -> bool {
+        true
+    }
+
     fn inspect(&self, key: Key) -> Reply<Option<LockInfo>> {
         answered(self.request(&key, |lock, step| lock.describe(&key, step.now)))
     }

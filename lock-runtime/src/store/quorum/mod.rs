@@ -139,6 +139,10 @@ impl Store for QuorumStore {
         false
     }
 
+    fn has_one_stamp(&self) -> bool {
+        false
+    }
+
     fn inspect(&self, key: Key) -> Reply<Option<LockInfo>> {
         self.survey(
             |node| node.inspect(key.clone()),

@@ -5,6 +5,7 @@ use std::time::Duration;
 use redis::Cmd;
 use tokio::sync::oneshot;
 
+use super::Server;
 use super::names::{self, Names};
 use super::scripts::{self, BATCH, Outcome, RENEW, Scope};
 use super::session::{Session, to_error};
@@ -50,6 +51,15 @@ impl Operation {
 
     fn is_renewal(&self) -> bool {
         matches!(self, Self::Renew(..))
+    }
+
+    /// Renewals come in crowds. And others wait for the `WAIT` of a call that needs replicas, so
+    /// that must not depend on one caller being polled.
+    pub fn may_go_solo(&self, server: &Server) -> bool {
+        !self.is_renewal()
+            && !server
+                .topology
+                .needs_confirmation(server.names.slot(self.key()))
     }
 
     /// Whoever waited for such an attempt has since released its bid.

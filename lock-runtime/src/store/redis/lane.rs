@@ -3,11 +3,15 @@
 //! A lane is a task on the runtime that it serves. Going through another thread would double the
 //! time of a request on a fast network, and a shared connection would stall with its runtime.
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::{Context, Poll, ready};
 
 use foldhash::HashMap;
+use futures_util::future::BoxFuture;
 use parking_lot::RwLock;
-use tokio::runtime;
+use tokio::runtime::{self, Handle};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use super::Server;
@@ -18,7 +22,18 @@ use crate::store::RENEWALS_PER_BATCH;
 
 pub(super) struct Lanes {
     server: Arc<Server>,
-    by_runtime: RwLock<HashMap<runtime::Id, UnboundedSender<Operation>>>,
+    by_runtime: RwLock<HashMap<runtime::Id, Lane>>,
+}
+
+struct Lane {
+    queue: UnboundedSender<Operation>,
+    courier: Arc<Courier>,
+}
+
+struct Courier {
+    session: Session,
+    /// Operations that are queued or in flight.
+    unanswered: AtomicUsize,
 }
 
 impl Lanes {
@@ -29,46 +44,95 @@ impl Lanes {
         }
     }
 
-    /// If the runtime is shutting down, the operation is dropped unanswered.
-    pub fn submit(&self, mut operation: Operation) {
+    /// Queues the operation, or returns the work of sending it if the lane is idle. A runtime that
+    /// is shutting down drops it unanswered.
+    pub fn submit(&self, operation: Operation) -> Option<Solo> {
         let runtime = background::current_or_own();
-        if let Some(lane) = self.by_runtime.read().get(&runtime.id()) {
-            match lane.send(operation) {
-                Ok(()) => return,
-                Err(closed) => operation = closed.0,
-            }
+        if let Some(lane) = self.by_runtime.read().get(&runtime.id())
+            && !lane.queue.is_closed()
+        {
+            return lane.submit(operation, runtime);
         }
         let mut lanes = self.by_runtime.write();
-        lanes.retain(|_, lane| !lane.is_closed());
+        lanes.retain(|_, lane| !lane.queue.is_closed());
         let lane = lanes.entry(runtime.id()).or_insert_with(|| {
-            let (sender, receiver) = mpsc::unbounded_channel();
-            runtime.spawn(drive(Session::new(&self.server), receiver));
-            sender
+            let (queue, receiver) = mpsc::unbounded_channel();
+            let courier = Arc::new(Courier {
+                session: Session::new(&self.server),
+                unanswered: AtomicUsize::new(0),
+            });
+            runtime.spawn(Arc::clone(&courier).serve(receiver));
+            Lane { queue, courier }
         });
-        let _ = lane.send(operation);
+        lane.submit(operation, runtime)
     }
 }
 
-async fn drive(session: Session, mut receiver: UnboundedReceiver<Operation>) {
-    let mut operations = Vec::new();
-    // Each batch in flight holds a clone.
-    let in_flight = Arc::new(());
-    while receiver
-        .recv_many(&mut operations, RENEWALS_PER_BATCH)
-        .await
-        > 0
-    {
-        // Under load, let the tasks that are ready add theirs. A lone request is not delayed.
-        if Arc::strong_count(&in_flight) > 1 && operations.len() < RENEWALS_PER_BATCH {
-            tokio::task::yield_now().await;
-            let room = RENEWALS_PER_BATCH - operations.len();
-            operations.extend(std::iter::from_fn(|| receiver.try_recv().ok()).take(room));
+impl Lane {
+    fn submit(&self, operation: Operation, runtime: Handle) -> Option<Solo> {
+        let is_idle = self.courier.unanswered.fetch_add(1, Relaxed) == 0;
+        if is_idle && operation.may_go_solo(&self.courier.session.server) {
+            let delivery = Arc::clone(&self.courier).deliver(vec![operation]);
+            return Some(Solo {
+                delivery: Some(Box::pin(delivery)),
+                runtime,
+            });
         }
-        let calls = batch::pack(&session, operations.drain(..));
-        let (links, in_flight) = (session.links.clone(), Arc::clone(&in_flight));
-        tokio::spawn(async move {
-            links.run(calls).await;
-            drop(in_flight);
-        });
+        let _ = self.queue.send(operation);
+        None
+    }
+}
+
+impl Courier {
+    async fn serve(self: Arc<Self>, mut queue: UnboundedReceiver<Operation>) {
+        let mut operations = Vec::new();
+        while queue.recv_many(&mut operations, RENEWALS_PER_BATCH).await > 0 {
+            // Under load, let the tasks that are ready add theirs.
+            let room = RENEWALS_PER_BATCH - operations.len();
+            if room > 0 && self.unanswered.load(Relaxed) > operations.len() {
+                tokio::task::yield_now().await;
+                operations.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(room));
+            }
+            tokio::spawn(Arc::clone(&self).deliver(std::mem::take(&mut operations)));
+        }
+    }
+
+    /// Packs at once, so that batches are sent in order.
+    fn deliver(self: Arc<Self>, operations: Vec<Operation>) -> impl Future<Output = ()> {
+        let count = operations.len();
+        let calls = batch::pack(&self.session, operations.into_iter());
+        async move {
+            self.session.links.run(calls).await;
+            self.unanswered.fetch_sub(count, Relaxed);
+        }
+    }
+}
+
+/// A lone operation's delivery, which its caller drives to save two changes of task. It becomes a
+/// task after all if the caller drops it or leaves the runtime whose timers it uses.
+pub(super) struct Solo {
+    delivery: Option<BoxFuture<'static, ()>>,
+    runtime: Handle,
+}
+
+impl Future for Solo {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        let is_at_home =
+            Handle::try_current().is_ok_and(|current| current.id() == self.runtime.id());
+        if is_at_home && let Some(delivery) = &mut self.delivery {
+            ready!(delivery.as_mut().poll(context));
+            self.delivery = None;
+        }
+        Poll::Ready(())
+    }
+}
+
+impl Drop for Solo {
+    fn drop(&mut self) {
+        if let Some(delivery) = self.delivery.take() {
+            self.runtime.spawn(delivery);
+        }
     }
 }

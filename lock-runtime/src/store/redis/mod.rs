@@ -81,7 +81,9 @@ impl RedisStore {
         let lanes = Arc::clone(&self.lanes);
         requested(async move {
             let (responder, answer) = oneshot::channel();
-            lanes.submit(operation(responder));
+            if let Some(solo) = lanes.submit(operation(responder)) {
+                solo.await;
+            }
             answer.await.unwrap_or_else(|_| Err(interrupted()))
         })
     }
@@ -137,6 +139,10 @@ impl Store for RedisStore {
             .server
             .topology
             .needs_confirmation(self.server.names.slot(key))
+    }
+
+    fn has_one_stamp(&self) -> bool {
+        !self.server.topology.is_cluster()
     }
 
     fn inspect(&self, key: Key) -> Reply<Option<LockInfo>> {
