@@ -14,8 +14,6 @@ pub(crate) struct Class {
     pub terms: Terms,
     pub done_for_ms: Option<NonZeroU64>,
     pub fair: bool,
-    /// The key is one of several, whose tokens must stay equal.
-    pub in_a_set: bool,
 }
 
 impl Class {
@@ -25,6 +23,6 @@ impl Class {
 
     /// Whether a holder may hand the lock to a waiter in this process without telling the server.
     pub fn hands_off(self) -> bool {
-        self.kind != Kind::Read && self.done_for_ms.is_none() && !self.fair && !self.in_a_set
+        self.kind != Kind::Read && self.done_for_ms.is_none() && !self.fair
     }
 }

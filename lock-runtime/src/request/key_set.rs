@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, try_join, try_join_all};
 
-use crate::clock::Moment;
 use crate::deadline::Deadline;
 use crate::failure::Failure;
 use crate::guard::{Claim, Claims, Tenure};
@@ -31,7 +30,6 @@ pub(super) async fn acquire(
 ) -> Result<Tenure, Failure> {
     let terms = wants.first().map(|want| want.class.terms);
     for want in &mut wants {
-        want.class.in_a_set = true;
         want.class.terms = want.class.terms.while_gathering();
     }
     let set = KeySet {
@@ -43,10 +41,15 @@ pub(super) async fn acquire(
     };
     loop {
         let mut grants = Vec::new();
-        let outcome = match set.gather(&mut grants).await {
-            Ok(()) => set.unite(&grants, terms).await,
-            Err(failure) => Err(failure),
+        // The first attempt for a key is bounded by the timeout alone, however late it starts.
+        let taken = {
+            let taking = pin!(async {
+                set.gather(&mut grants).await?;
+                set.unite(&grants, terms).await
+            });
+            set.cutoff().bound(taking).await
         };
+        let outcome = taken.unwrap_or_else(|| Err(StoreError::unanswered(table.timeout).into()));
         let Err(failure) = outcome else {
             let owned = grants.into_iter().map(Claim::owning);
             return Ok(Tenure::new(owned.chain(reentered).collect()));
@@ -69,10 +72,25 @@ struct KeySet<'a> {
 }
 
 impl KeySet<'_> {
-    /// Tries all keys at once. From the first that is refused, it waits for them one by one.
     async fn gather(&self, grants: &mut Vec<Grant>) -> Result<(), Failure> {
+        let mut has_tried_all = false;
+        while let rest @ [next, ..] = &self.wants[grants.len()..] {
+            // A try at later keys would only get in the way of those ahead in this process.
+            let must_wait = self.table.is_in_demand(&next.key) && !self.deadline.has_passed();
+            if has_tried_all || must_wait || rest.len() == 1 {
+                grants.push(self.table.acquire(next, self.holding.clone()).await?);
+            } else {
+                has_tried_all = true;
+                self.try_all(rest, grants).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Tries the keys at once, and keeps those before the first that is refused.
+    async fn try_all(&self, wants: &[Want], grants: &mut Vec<Grant>) -> Result<(), Failure> {
         let now = self.deadline.min(Deadline::after(Duration::ZERO));
-        let tries = self.wants.iter().map(|want| async move {
+        let tries = wants.iter().map(|want| async move {
             let once = Want {
                 deadline: now,
                 ..want.clone()
@@ -80,7 +98,7 @@ impl KeySet<'_> {
             self.table.acquire(&once, Vec::new()).await
         });
         let tries = join_all(tries).await;
-        let in_order = tries.iter().take_while(|tried| tried.is_ok()).count();
+        let in_order = grants.len() + tries.iter().take_while(|tried| tried.is_ok()).count();
         let failures = tries.iter().filter_map(|tried| tried.as_ref().err());
         let gravest = failures.min_by_key(|failure| failure.may_pass()).cloned();
         grants.extend(tries.into_iter().flatten());
@@ -88,9 +106,6 @@ impl KeySet<'_> {
             Some(failure) if !failure.may_pass() || self.deadline.has_passed() => Err(failure),
             _ => {
                 grants.truncate(in_order);
-                for want in &self.wants[in_order..] {
-                    grants.push(self.table.acquire(want, self.holding.clone()).await?);
-                }
                 Ok(())
             }
         }
@@ -115,12 +130,7 @@ impl KeySet<'_> {
         let restarts = terms.into_iter().filter(|terms| !terms.is_open_ended());
         let restarts =
             restarts.flat_map(|terms| owned().map(move |hold| self.restart(hold, terms)));
-        let confirmed = pin!(try_join(try_join_all(raises), try_join_all(restarts)));
-        let unanswered = || Err(StoreError::unanswered(self.table.timeout));
-        self.cutoff()
-            .bound(confirmed)
-            .await
-            .unwrap_or_else(unanswered)?;
+        try_join(try_join_all(raises), try_join_all(restarts)).await?;
 
         for hold in &self.inherited {
             hold.remaining(&self.table.clock).map_err(Failure::Lost)?;
@@ -131,8 +141,6 @@ impl KeySet<'_> {
         for hold in all() {
             let mut state = hold.state();
             state.token = state.token.max(token);
-            // A hand-off would count on from this token for one key alone.
-            state.turn_ends = Moment::START;
         }
         Ok(())
     }

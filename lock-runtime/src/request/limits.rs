@@ -57,7 +57,6 @@ pub(super) fn classify(request: &LockRequest) -> Result<Class, Failure> {
         terms: Terms::new(options.lease, options.max_hold),
         done_for_ms: options.done_for.map(whole_millis).and_then(NonZeroU64::new),
         fair: options.fair,
-        in_a_set: false,
     })
 }
 

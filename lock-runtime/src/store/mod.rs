@@ -20,7 +20,7 @@ pub(crate) use request::{
 };
 
 /// How many renewals the watchdog asks for together, which a store should send together.
-pub(crate) const RENEWALS_PER_BATCH: usize = 640;
+pub(crate) const RENEWALS_PER_BATCH: usize = 576;
 
 /// A store's answer: given on the spot, or by a request that is sent when the reply is first
 /// polled, over a connection of the runtime that polls it. It ends within the client's timeout,

@@ -11,7 +11,7 @@ pub(crate) const QUEUE_TTL: Duration = Duration::from_secs(1);
 /// A lock's name, without the client's prefix.
 pub(crate) type Key = Arc<str>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Kind {
     Mutex,
     Read,

@@ -21,6 +21,12 @@ struct KeyLines {
     turn_ends: Moment,
 }
 
+impl KeyLines {
+    fn is_in_use(&self, now: Moment) -> bool {
+        !self.lines.is_empty() || now < self.turn_ends
+    }
+}
+
 #[derive(Default)]
 struct State {
     keys: HashMap<Key, KeyLines>,
@@ -46,6 +52,14 @@ impl Lines {
         })
     }
 
+    pub fn is_in_use(&self, key: &Key, now: Moment) -> bool {
+        self.0
+            .lock()
+            .keys
+            .get(key)
+            .is_some_and(|of_key| of_key.is_in_use(now))
+    }
+
     /// Changes the key's turn, or its line of this class if there is one.
     pub fn update<T>(
         &self,
@@ -69,6 +83,13 @@ impl Lines {
         let mut state = self.0.lock();
         state.last_ticket += 1;
         let ticket = state.last_ticket;
+        // Before growing, forget the turns of locks that have been held for longer. Leaving room
+        // for as many again keeps these sweeps rare.
+        if state.keys.len() == state.keys.capacity() {
+            state.keys.retain(|_, of_key| of_key.is_in_use(now));
+            let in_use = state.keys.len();
+            state.keys.reserve(in_use + 1);
+        }
         let mut entry = match state.keys.entry(Arc::clone(key)) {
             Entry::Occupied(entry) => entry,
             Entry::Vacant(entry) => entry.insert_entry(KeyLines::default()),

@@ -81,6 +81,11 @@ impl Table {
         })
     }
 
+    /// Whether a request in this process waits for the key, or has only just taken it.
+    pub fn is_in_demand(&self, key: &Key) -> bool {
+        self.lines.is_in_use(key, self.clock.now())
+    }
+
     fn next_id(&self) -> u64 {
         self.last_id.fetch_add(1, Ordering::Relaxed) + 1
     }

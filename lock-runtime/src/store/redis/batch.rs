@@ -1,274 +1,206 @@
 //! Packs operations into script calls, and deals the replies out again.
 
-use std::time::Duration;
+use std::collections::hash_map::Entry;
 
-use redis::Cmd;
-use tokio::sync::oneshot;
+use foldhash::HashMap;
 
 use super::Server;
-use super::names::{self, Names};
-use super::scripts::{self, BATCH, Outcome, RENEW, Scope};
-use super::session::{Session, to_error};
-use super::topology::{Answer, Call};
+use super::names;
+use super::operation::Operation;
+use super::scripts::{self, ACQUIRE, Outcome, RAISE, RELEASE, RENEW, Scope};
+use super::session::Session;
+use super::topology::{Answer, Call, Script};
 use crate::lease::whole_millis;
-use crate::store::{
-    Attempt, Bid, Key, Kind, RENEWALS_PER_BATCH, Refusal, Release, Renewal, Severity, StoreError,
-    Verdict,
-};
+use crate::store::{Key, Kind, RENEWALS_PER_BATCH, Severity, StoreError};
 
 /// These keep one script to a millisecond or two of the server's time.
-const OPERATIONS_PER_CALL: usize = 128;
+const MUTEXES_PER_CALL: usize = 128;
+const OTHERS_PER_CALL: usize = 48;
 const KEY_BYTES_PER_CALL: usize = 48 * 1024;
 
-pub(super) type Responder<T> = oneshot::Sender<Result<T, StoreError>>;
-
-pub(super) enum Operation {
-    Release(Release, Responder<bool>),
-    Acquire(Attempt, Responder<Verdict>),
-    Raise(Key, u64, Responder<()>),
-    Renew(Renewal, Responder<bool>),
+/// Releases go first, so that acquires find their keys free.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Verb {
+    Release,
+    Acquire,
+    Raise,
+    Renew,
 }
 
-impl Operation {
-    fn key(&self) -> &str {
-        match self {
-            Self::Release(Release { bid, .. }, _)
-            | Self::Acquire(Attempt { bid, .. }, _)
-            | Self::Renew(Renewal { bid, .. }, _) => &bid.key,
-            Self::Raise(key, ..) => key,
-        }
-    }
-
-    /// The order within a call. Releases go first, so that acquires find their keys free.
-    fn rank(&self) -> u8 {
-        match self {
-            Self::Release(..) => 0,
-            Self::Acquire(..) => 1,
-            Self::Raise(..) => 2,
-            Self::Renew(..) => 3,
-        }
-    }
-
-    fn is_renewal(&self) -> bool {
-        matches!(self, Self::Renew(..))
-    }
-
-    /// Renewals come in crowds. And others wait for the `WAIT` of a call that needs replicas, so
-    /// that must not depend on one caller being polled.
-    pub fn may_go_solo(&self, server: &Server) -> bool {
-        !self.is_renewal()
-            && !server
-                .topology
-                .needs_confirmation(server.names.slot(self.key()))
-    }
-
-    /// Whoever waited for such an attempt has since released its bid.
-    fn is_abandoned(&self) -> bool {
-        matches!(self, Self::Acquire(_, responder) if responder.is_closed())
-    }
-
-    fn needs_confirmation(&self) -> bool {
-        !matches!(self, Self::Release(Release { done_for: None, .. }, _))
-    }
-
-    /// Adds the holder's field and the request.
-    fn write(&self, names: &Names, command: &mut Cmd, text: &mut Vec<u8>) {
-        let (bid, ttl, number, flags): (&Bid, _, _, _) = match self {
-            Self::Release(release, _) => {
-                let flags = [(release.bar_stragglers, b'b'), (release.pass_on, b'p')];
-                (&release.bid, release.done_for.unwrap_or_default(), 0, flags)
-            }
-            Self::Acquire(attempt, _) => {
-                let flags = [(attempt.queue, b'q'), (attempt.unless_done, b'd')];
-                (&attempt.bid, attempt.ttl, attempt.number, flags)
-            }
-            Self::Renew(renewal, _) => (&renewal.bid, renewal.ttl, 0, Default::default()),
-            Self::Raise(..) => return,
-        };
-        text.clear();
-        names.write_field(bid, text);
-        command.arg(text.as_slice());
-
-        text.clear();
-        let mut digits = itoa::Buffer::new();
-        if self.is_renewal() {
-            text.extend((!bid.kind.is_exclusive()).then_some(b' '));
-            text.extend_from_slice(digits.format(whole_millis(ttl)).as_bytes());
-        } else {
-            names::write_kind(bid.kind, text);
-            for number in [whole_millis(ttl), number.into()] {
-                text.push(b' ');
-                text.extend_from_slice(digits.format(number).as_bytes());
-            }
-            text.push(b' ');
-            text.extend(
-                flags
-                    .iter()
-                    .filter(|(is_set, _)| *is_set)
-                    .map(|(_, flag)| flag),
-            );
-        }
-        command.arg(text.as_slice());
-    }
-
-    /// `success` is the stamp, or why a success does not count.
-    fn answer(self, outcome: Option<&Outcome>, success: Result<u64, &StoreError>) {
-        let success = success.map_err(StoreError::clone);
-        match (self, outcome) {
-            (Self::Acquire(_, responder), None) => {
-                respond(responder, success.map(|stamp| Verdict::Granted { stamp }));
-            }
-            (Self::Acquire(attempt, responder), Some(outcome)) => {
-                respond(responder, verdict(&attempt, outcome));
-            }
-            // An unconfirmed done marker is on the primary, and sending it again would add nothing.
-            (Self::Release(_, responder), None | Some(Outcome::Gone)) => {
-                respond(responder, Ok(outcome.is_none()));
-            }
-            (Self::Renew(_, responder), None) => respond(responder, success.map(|_| true)),
-            (Self::Renew(_, responder), Some(Outcome::Gone)) => respond(responder, Ok(false)),
-            (Self::Raise(.., responder), None) => respond(responder, success.map(drop)),
-            (operation, Some(outcome)) => operation.fail(to_error(outcome)),
-        }
-    }
-
-    fn fail(self, error: StoreError) {
-        match self {
-            Self::Release(_, responder) | Self::Renew(_, responder) => {
-                respond(responder, Err(error));
-            }
-            Self::Acquire(_, responder) => respond(responder, Err(error)),
-            Self::Raise(.., responder) => respond(responder, Err(error)),
-        }
-    }
-}
-
-fn respond<T>(responder: Responder<T>, answer: Result<T, StoreError>) {
-    // Nobody may be waiting any more.
-    let _ = responder.send(answer);
-}
-
-fn verdict(attempt: &Attempt, outcome: &Outcome) -> Result<Verdict, StoreError> {
-    match (outcome, attempt.bid.kind) {
-        (Outcome::Done, _) => Ok(Verdict::Done),
-        (
-            Outcome::Refused {
-                holder,
-                retry_in_ms,
-            },
-            _,
-        ) => {
-            let holder = (!holder.is_empty()).then(|| names::holder(holder.clone()));
-            Ok(Verdict::Refused(Refusal {
-                by_redisson: holder.as_ref().is_some_and(|holder| holder.label.is_none()),
-                holder: holder.map(|holder| holder.label.unwrap_or(holder.id).into()),
-                retry_in: Some(Duration::from_millis(*retry_in_ms)),
-                bid_is_spent: false,
-            }))
-        }
-        (Outcome::OtherCount(current), Kind::Semaphore(wanted)) => {
-            Err(StoreError::other_max_holders(*current, wanted))
-        }
-        _ => Err(to_error(outcome)),
-    }
-}
-
-/// Operations for one slot and one script.
-struct Batch {
+/// What the operations of one call have in common. See `lua/context.lua`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Request {
     slot: u16,
+    verb: Verb,
+    kind: Kind,
+    ttl_ms: u64,
+    /// Letters, or 0 for those that are not set.
+    flags: [u8; 3],
+}
+
+const NUMBERED: u8 = b'n';
+
+impl Request {
+    /// `is_repeat` says that an earlier operation of the batch acquires the same key.
+    fn of(operation: &Operation, server: &Server, is_repeat: bool) -> Self {
+        let flag = |is_set: bool, letter: u8| if is_set { letter } else { 0 };
+        let (verb, ttl, flags) = match operation {
+            Operation::Acquire(attempt, _) => {
+                // A numbered attempt also stays out of the quick path, which takes keys as distinct.
+                let numbered = flag(attempt.number != 1 || is_repeat, NUMBERED);
+                let flags = [
+                    flag(attempt.queue, b'q'),
+                    flag(attempt.unless_done, b'd'),
+                    numbered,
+                ];
+                (Verb::Acquire, Some(attempt.ttl), flags)
+            }
+            Operation::Release(release, _) => {
+                let tagged = flag(server.names.has_brace(&release.bid.key), b't');
+                let flags = [
+                    flag(release.bar_stragglers, b'b'),
+                    flag(release.pass_on, b'p'),
+                    tagged,
+                ];
+                (Verb::Release, release.done_for, flags)
+            }
+            Operation::Renew(renewal, _) => (Verb::Renew, Some(renewal.ttl), [0; 3]),
+            Operation::Raise(..) => (Verb::Raise, None, [0; 3]),
+        };
+        Self {
+            slot: server.names.slot(operation.key()),
+            verb,
+            kind: operation.bid().map_or(Kind::Mutex, |bid| bid.kind),
+            ttl_ms: ttl.map_or(0, whole_millis),
+            flags,
+        }
+    }
+
+    fn script(self) -> &'static Script {
+        match self.verb {
+            Verb::Release => &RELEASE,
+            Verb::Acquire => &ACQUIRE,
+            Verb::Raise => &RAISE,
+            Verb::Renew => &RENEW,
+        }
+    }
+
+    /// Such a call, if it has one key, gets through even while its slot is being moved.
+    fn touches_only_its_keys(self) -> bool {
+        self.verb == Verb::Renew && self.kind.is_exclusive()
+    }
+
+    fn most_operations(self, is_cluster: bool) -> usize {
+        match (self.verb, self.kind) {
+            _ if is_cluster && self.touches_only_its_keys() => 1,
+            (Verb::Raise, _) => usize::MAX,
+            (Verb::Renew, Kind::Mutex) => RENEWALS_PER_BATCH,
+            (_, Kind::Mutex) if !self.flags.contains(&NUMBERED) => MUTEXES_PER_CALL,
+            _ => OTHERS_PER_CALL,
+        }
+    }
+}
+
+struct Batch {
+    request: Request,
     operations: Vec<Operation>,
     key_bytes: usize,
 }
 
 impl Batch {
-    fn of(slot: u16, operation: Operation) -> Self {
+    fn new(request: Request) -> Self {
         Self {
-            slot,
-            key_bytes: operation.key().len(),
-            operations: vec![operation],
+            request,
+            operations: Vec::new(),
+            key_bytes: 0,
         }
     }
 
-    fn renews(&self) -> bool {
-        self.operations[0].is_renewal()
+    fn with(mut self, operation: Operation) -> Self {
+        self.push(operation);
+        self
     }
 
-    fn has_room(&self, slot: u16, operation: &Operation, is_cluster: bool) -> bool {
-        let most = match (self.renews(), is_cluster) {
-            (false, _) => OPERATIONS_PER_CALL,
-            (true, false) => RENEWALS_PER_BATCH,
-            // A call with one key gets through even while its slot is being moved.
-            (true, true) => 1,
-        };
-        self.slot == slot
-            && self.renews() == operation.is_renewal()
-            && self.operations.len() < most
+    fn push(&mut self, operation: Operation) {
+        self.key_bytes += operation.key().len();
+        self.operations.push(operation);
+    }
+
+    fn has_room(&self, is_cluster: bool) -> bool {
+        self.operations.len() < self.request.most_operations(is_cluster)
             && self.key_bytes < KEY_BYTES_PER_CALL
     }
 
-    fn into_call(mut self, session: &Session) -> Call {
-        self.operations.sort_by_key(Operation::rank);
-        let (names, operations, renews) = (&session.server.names, &self.operations, self.renews());
-        let keyed =
-            &operations[..operations.partition_point(|op| !matches!(op, Operation::Raise(..)))];
-        let touches_one_key = matches!(&operations[0], Operation::Renew(renewal, _) if renewal.bid.kind.is_exclusive());
+    fn into_call(self, session: &Session) -> Call {
+        let (names, request, operations) = (&session.server.names, self.request, &self.operations);
         let scope = Scope {
-            slot: self.slot,
-            needs_whole_slot: session.server.topology.is_cluster() && !touches_one_key,
+            slot: request.slot,
+            needs_whole_slot: session.server.topology.is_cluster()
+                && !request.touches_only_its_keys(),
         };
-        let script = if renews { &*RENEW } else { &*BATCH };
-        let (mut command, echo) =
-            scripts::start_call(script, names, &scope, keyed.iter().map(Operation::key));
+        let keyed = if request.verb == Verb::Raise {
+            &operations[..1]
+        } else {
+            operations
+        };
+        let locks = keyed.iter().map(|operation| &**operation.key());
+        let (mut command, echo) = scripts::start_call(request.script(), names, &scope, locks);
 
-        let (mut releases, mut least_stamp, mut patience) = (0_usize, 0, None::<Duration>);
-        for operation in operations {
-            match operation {
-                Operation::Release(..) => releases += 1,
-                Operation::Raise(_, stamp, _) => least_stamp = least_stamp.max(*stamp),
-                Operation::Renew(renewal, _) => {
-                    patience = Some(
-                        patience.map_or(renewal.patience, |least| least.min(renewal.patience)),
-                    );
-                }
-                Operation::Acquire(..) => {}
+        let (mut least_stamp, mut patience) = (0, None);
+        if request.verb != Verb::Raise {
+            let mut text: Vec<_> = request
+                .flags
+                .into_iter()
+                .filter(|&flag| flag != 0)
+                .collect();
+            command
+                .arg(&*names::kind(request.kind))
+                .arg(request.ttl_ms)
+                .arg(text.as_slice());
+            for bid in operations.iter().filter_map(Operation::bid) {
+                text.clear();
+                names.write_field(bid, &mut text);
+                command.arg(text.as_slice());
             }
         }
-        if !renews {
-            command.arg(releases).arg(least_stamp);
+        for operation in operations {
+            match operation {
+                Operation::Acquire(attempt, _) if request.flags.contains(&NUMBERED) => {
+                    command.arg(attempt.number);
+                }
+                Operation::Raise(_, stamp, _) => least_stamp = least_stamp.max(*stamp),
+                Operation::Renew(renewal, _) => {
+                    patience = Some(renewal.patience.min(patience.unwrap_or(renewal.patience)));
+                }
+                _ => {}
+            }
         }
-        let mut text = Vec::with_capacity(64);
-        for operation in keyed {
-            operation.write(names, &mut command, &mut text);
+        if request.verb == Verb::Raise {
+            command.arg(least_stamp);
         }
         let session = session.clone();
         Call {
-            slot: self.slot,
-            script,
+            slot: request.slot,
+            script: request.script(),
             command,
-            confirm: operations.iter().any(Operation::needs_confirmation),
+            confirm: request.verb != Verb::Release || request.ttl_ms > 0,
             patience,
             done: Box::new(move |answer| self.deal_out(&session, answer, &echo)),
         }
     }
 
     fn deal_out(self, session: &Session, answer: Result<Answer, StoreError>, echo: &str) {
-        let (reply, unconfirmed) =
-            match answer.and_then(|answer| session.read(answer, self.slot, echo)) {
-                Ok(read) => read,
-                Err(error) => return self.fail(session, &error),
-            };
+        let read = answer.and_then(|answer| session.read(answer, self.request.slot, echo));
+        let (reply, unconfirmed) = match read {
+            Ok(read) => read,
+            Err(error) => return self.fail(session, &error),
+        };
         let success = unconfirmed.as_ref().map_or(Ok(reply.stamp), Err);
-        let mut by_place = vec![None; self.operations.len() + 1];
-        for (place, outcome) in &reply.outcomes {
-            if let Some(entry) = by_place.get_mut(*place)
-                && !matches!(outcome, Outcome::Notice(_))
-            {
-                *entry = Some(outcome);
-            }
-        }
+        let is_for_a_lock = |(_, outcome): &&(_, _)| !matches!(outcome, Outcome::Notice(_));
+        let mut outcomes = reply.outcomes.iter().filter(is_for_a_lock).peekable();
         for (operation, place) in self.operations.into_iter().zip(1..) {
-            let is_raise = matches!(operation, Operation::Raise(..));
-            operation.answer(by_place[if is_raise { 0 } else { place }], success);
+            let outcome = outcomes.next_if(|(about, _)| *about == place);
+            operation.answer(outcome.map(|(_, outcome)| outcome), success);
         }
     }
 
@@ -276,37 +208,59 @@ impl Batch {
         // An ACL turns a whole call away for one forbidden key.
         if error.severity == Severity::Permanent && !error.may_have_run && self.operations.len() > 1
         {
-            let singles = self
-                .operations
-                .into_iter()
-                .map(|op| Self::of(self.slot, op).into_call(session));
-            let (calls, links) = (singles.collect(), session.links.clone());
+            let alone = |operation| Self::new(self.request).with(operation).into_call(session);
+            let (calls, links) = (
+                self.operations.into_iter().map(alone).collect(),
+                session.links.clone(),
+            );
             tokio::spawn(async move { links.run(calls).await });
         } else {
-            self.operations
-                .into_iter()
-                .for_each(|operation| operation.fail(error.clone()));
+            for operation in self.operations {
+                operation.fail(error.clone());
+            }
         }
     }
 }
 
-/// Within a slot, operations keep their order, which a fair lock depends on.
-pub(super) fn pack(session: &Session, operations: impl Iterator<Item = Operation>) -> Vec<Call> {
+/// Acquires of one key keep their order, which a fair lock depends on.
+pub(super) fn pack(session: &Session, operations: Vec<Operation>) -> Vec<Call> {
     let server = &session.server;
-    let wanted = operations.filter(|operation| !operation.is_abandoned());
-    let mut placed: Vec<_> = wanted.map(|op| (server.names.slot(op.key()), op)).collect();
-    placed.sort_by_key(|(slot, operation)| (*slot, operation.is_renewal()));
-
+    let is_cluster = server.topology.is_cluster();
     let mut batches: Vec<Batch> = Vec::new();
-    for (slot, operation) in placed {
-        match batches.last_mut() {
-            Some(batch) if batch.has_room(slot, &operation, server.topology.is_cluster()) => {
-                batch.key_bytes += operation.key().len();
-                batch.operations.push(operation);
-            }
-            _ => batches.push(Batch::of(slot, operation)),
+    // The latest batch for each request, and for each key that is being acquired.
+    let mut by_request: HashMap<Request, usize> = HashMap::default();
+    let mut by_key: HashMap<Key, usize> = HashMap::default();
+
+    let count = operations.len();
+    for operation in operations
+        .into_iter()
+        .filter(|operation| !operation.is_abandoned())
+    {
+        let is_tracked = count > 1 && matches!(operation, Operation::Acquire(..));
+        let forerunner = is_tracked.then(|| {
+            by_key.reserve(count - by_key.len());
+            by_key.entry(Key::clone(operation.key()))
+        });
+        let earliest = match &forerunner {
+            Some(Entry::Occupied(entry)) => Some(*entry.get()),
+            _ => None,
+        };
+        let request = Request::of(&operation, server, earliest.is_some());
+        let index = by_request.entry(request).or_insert(batches.len());
+        if Some(*index) < earliest
+            || !batches
+                .get(*index)
+                .is_some_and(|batch| batch.has_room(is_cluster))
+        {
+            *index = batches.len();
+            batches.push(Batch::new(request));
         }
+        if let Some(entry) = forerunner {
+            entry.insert_entry(*index);
+        }
+        batches[*index].push(operation);
     }
+    batches.sort_by_key(|batch| batch.request.verb);
     batches
         .into_iter()
         .map(|batch| batch.into_call(session))

@@ -15,7 +15,8 @@ use tokio::runtime::{self, Handle};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use super::Server;
-use super::batch::{self, Operation};
+use super::batch;
+use super::operation::Operation;
 use super::session::Session;
 use crate::background;
 use crate::store::RENEWALS_PER_BATCH;
@@ -100,7 +101,7 @@ impl Courier {
     /// Packs at once, so that batches are sent in order.
     fn deliver(self: Arc<Self>, operations: Vec<Operation>) -> impl Future<Output = ()> {
         let count = operations.len();
-        let calls = batch::pack(&self.session, operations.into_iter());
+        let calls = batch::pack(&self.session, operations);
         async move {
             self.session.links.run(calls).await;
             self.unanswered.fetch_sub(count, Relaxed);

@@ -1,5 +1,6 @@
 //! The names of keys, fields and channels. They are permanent: see `docs/stored-format.md`.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::topology::Topology;
@@ -48,6 +49,10 @@ impl Names {
         let mut key = Vec::with_capacity(self.prefix.len() + name.len());
         self.write_key(name, &mut key);
         key
+    }
+
+    pub fn has_brace(&self, name: &str) -> bool {
+        self.prefix.contains('{') || name.contains('{')
     }
 
     pub fn slot(&self, name: &str) -> u16 {
@@ -102,7 +107,7 @@ impl Names {
     /// Where Redisson announces the release of a mutex, and of a read-write lock.
     pub fn redisson_channels(&self, name: &str) -> Vec<Vec<u8>> {
         let mut tagged = format!("{}{name}", self.prefix);
-        if !tagged.contains('{') {
+        if !self.has_brace(name) {
             tagged = format!("{{{tagged}}}");
         }
         let channels = ["redisson_lock__channel", "redisson_rwlock"];
@@ -123,15 +128,12 @@ impl Names {
     }
 }
 
-pub(super) fn write_kind(kind: Kind, out: &mut Vec<u8>) {
-    out.extend_from_slice(match kind {
-        Kind::Mutex => b"mutex",
-        Kind::Read => b"read",
-        Kind::Write => b"write",
-        Kind::Semaphore(_) => b"semaphore:",
-    });
-    if let Kind::Semaphore(places) = kind {
-        out.extend_from_slice(itoa::Buffer::new().format(places).as_bytes());
+pub(super) fn kind(kind: Kind) -> Cow<'static, str> {
+    match kind {
+        Kind::Mutex => "mutex".into(),
+        Kind::Read => "read".into(),
+        Kind::Write => "write".into(),
+        Kind::Semaphore(places) => format!("semaphore:{places}").into(),
     }
 }
 

@@ -12,17 +12,36 @@ macro_rules! script {
     };
 }
 
-// `scripts/lint-lua.sh` reads these lines.
-pub(super) static BATCH: Lazy<Script> = script!(
+// `scripts/lint-lua.sh` reads these lists.
+pub(super) static ACQUIRE: Lazy<Script> = script!(
     "context",
     "stamp",
-    "quick",
+    "quick_acquire",
     "operations",
     "holders",
     "queue",
     "redisson",
-    "batch"
+    "acquire"
 );
+pub(super) static RELEASE: Lazy<Script> = script!(
+    "context",
+    "quick_release",
+    "stamp",
+    "operations",
+    "holders",
+    "queue",
+    "redisson",
+    "release"
+);
+pub(super) static RENEW: Lazy<Script> = script!(
+    "context",
+    "quick_renew",
+    "stamp",
+    "operations",
+    "holders",
+    "renew"
+);
+pub(super) static RAISE: Lazy<Script> = script!("context", "stamp", "raise");
 pub(super) static ADMIN: Lazy<Script> = script!(
     "context",
     "stamp",
@@ -32,12 +51,11 @@ pub(super) static ADMIN: Lazy<Script> = script!(
     "redisson",
     "admin"
 );
-pub(super) static RENEW: Lazy<Script> = script!("context", "operations", "holders", "renew");
 
 /// What a call is about.
 pub(super) struct Scope {
     pub slot: u16,
-    /// Declares keys that never exist. A cluster then answers `TRYAGAIN` while the slot is being
+    /// Declares a key that never exists. A cluster then answers `TRYAGAIN` while the slot is being
     /// moved, when the keys that a script derives could be on either node.
     pub needs_whole_slot: bool,
 }
@@ -50,13 +68,8 @@ pub(super) fn start_call<'a>(
     locks: impl ExactSizeIterator<Item = &'a str>,
 ) -> (Cmd, String) {
     let count = locks.len();
-    // A single missing key would be let through to the slot's new node.
-    let absent: &[&[u8]] = match (scope.needs_whole_slot, count) {
-        (false, _) => &[],
-        (true, 0) => &[b"absent", b"absent too"],
-        (true, _) => &[b"absent"],
-    };
-    let mut command = script.command(count + absent.len(), 4 + 2 * count, 64 + 96 * count);
+    let key_count = count + usize::from(scope.needs_whole_slot);
+    let mut command = script.command(key_count, 5 + count, 96 + 80 * count);
     let mut text = Vec::with_capacity(64);
     for name in locks {
         text.clear();
@@ -65,8 +78,8 @@ pub(super) fn start_call<'a>(
     }
     text.clear();
     names.write_own_start(scope.slot, &mut text);
-    for end in absent {
-        command.arg([&text, *end].concat());
+    if scope.needs_whole_slot {
+        command.arg([&text, b"absent".as_slice()].concat());
     }
     let echo = names.echo(fastrand::u32(..));
     command.arg(&echo).arg(text.as_slice());
@@ -102,13 +115,13 @@ pub(super) struct ScriptReply {
 impl ScriptReply {
     /// Gives `None` for anything but the reply to the call with this echo.
     pub fn parse(value: Value, echo: &str) -> Option<Self> {
-        let mut items = Items::of(value)?;
+        let mut items = Items::of(value);
         if items.next::<String>()? != echo {
             return None;
         }
-        let (stamp, mut outcomes) = (items.next()?, Vec::new());
+        let (stamp, mut outcomes) = (items.next().unwrap_or(0), Vec::new());
         while let Some(place) = items.next() {
-            outcomes.push((place, Outcome::parse(Items::of(items.0.next()?)?)?));
+            outcomes.push((place, Outcome::parse(Items::of(items.0.next()?))?));
         }
         Some(Self { stamp, outcomes })
     }
@@ -139,8 +152,12 @@ impl Outcome {
 struct Items(std::vec::IntoIter<Value>);
 
 impl Items {
-    fn of(value: Value) -> Option<Self> {
-        Some(Self(value.into_sequence().ok()?.into_iter()))
+    fn of(value: Value) -> Self {
+        let items = match value {
+            Value::Array(items) => items,
+            bare => vec![bare],
+        };
+        Self(items.into_iter())
     }
 
     fn next<T: redis::FromRedisValue>(&mut self) -> Option<T> {

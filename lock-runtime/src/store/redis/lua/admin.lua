@@ -35,6 +35,4 @@ local function clear_done()
   return call('DEL', own .. 'done:' .. key) == 0 and { 'gone' }
 end
 
-perform(1, ({ inspect = inspect, force = force, ['clear done'] = clear_done })[ARGV[3]])
-
-return reply
+return perform(({ inspect = inspect, force = force, ['clear done'] = clear_done })[ARGV[3]], 1)

@@ -18,7 +18,7 @@ local function rethrow_unless_wrong_type(answer)
 end
 
 local function reader_key(key, field, hold)
-  return derived('', key, ':' .. field .. ':rwlock_timeout:' .. hold)
+  return tagged(key) .. ':' .. field .. ':rwlock_timeout:' .. hold
 end
 
 local function reader_mode(key)
@@ -32,7 +32,8 @@ local function extend(key, field, mode, ttl)
     return
   end
   local leases = own .. 'leases:' .. key
-  keep_at_least(key, ttl)
+  -- Always a write: a full server then takes the rest, and replicas have something to confirm.
+  call('PEXPIRE', key, digits(math.max(call('PTTL', key), tonumber(ttl))))
   call('ZADD', leases, digits(now() + ttl), field)
   keep_at_least(leases, ttl)
   if mode == 'read' then

@@ -1,25 +1,49 @@
--- Running operations one by one, and what they share.
+-- Running an operation for each lock, and what the operations share.
 
-local function report(place, outcome)
-  reply[#reply + 1] = place
+local find = string.find
+local reply = { ARGV[1], 0 }
+
+local function report(about, outcome)
+  reply[#reply + 1] = about
   reply[#reply + 1] = outcome
 end
 
--- Runs one operation, so that its failure is not that of the others.
-local function perform(place, operation, ...)
-  local succeeded, outcome = pcall(operation, ...)
-  if not succeeded then
-    report(place, { 'error', type(outcome) == 'table' and outcome.err or tostring(outcome) })
-  elseif outcome then
-    report(place, outcome)
+-- Runs an operation on each unsettled lock up to `last`, so that one's failure is not the others'.
+local function perform(operation, last)
+  while place <= last do
+    local succeeded, outcome = pcall(operation, KEYS[place], ARGV[5 + place])
+    if not succeeded then
+      report(place, { 'error', type(outcome) == 'table' and outcome.err or tostring(outcome) })
+    elseif outcome then
+      report(place, outcome)
+    end
+    place = place + 1
   end
+  reply[2] = stamped or 0
+  return reply
 end
 
+local millis
 local function now()
-  return math.floor(now_micros() / 1000)
+  if not millis then
+    local time = call('TIME')
+    millis = time[1] * 1000 + math.floor(time[2] / 1000)
+  end
+  return millis
+end
+
+-- Lua's own conversion keeps only 14 digits, and some servers write round numbers as 1e9.
+local function digits(number)
+  return string.format('%.0f', number)
 end
 
 local function keep_at_least(key, ttl)
-  local left = call('PTTL', key)
-  call('PEXPIRE', key, left > tonumber(ttl) and digits(left) or ttl)
+  if call('PTTL', key) < tonumber(ttl) then
+    call('PEXPIRE', key, ttl)
+  end
+end
+
+-- Redisson's way to put a derived name in the slot of `key`.
+local function tagged(key)
+  return find(key, '{', 1, true) and key or '{' .. key .. '}'
 end

@@ -6,11 +6,15 @@ local QUEUE_TTL = 1000
 -- Bounds a script's work when many waiters are dead or can enter at once.
 local spare_steps = 128
 
-local function enqueue(key, field, request)
+local function has_waiters(key)
+  return call('EXISTS', own .. 'waiters:' .. key) == 1
+end
+
+local function enqueue(key, field, kind, attempt)
   local queue, waiters = own .. 'queue:' .. key, own .. 'waiters:' .. key
   -- Whoever passes the lock on may have rights that this reader lacks.
-  local kind = request.kind == 'read' and reader_mode(key) or request.kind
-  local entry = digits(now() + QUEUE_TTL) .. ' ' .. kind .. ' ' .. request.attempt
+  local wanted = kind == 'read' and reader_mode(key) or kind
+  local entry = digits(now() + QUEUE_TTL) .. ' ' .. wanted .. ' ' .. attempt
   call('HSET', waiters, field, entry)
   keep_at_least(waiters, digits(QUEUE_TTL))
   call('ZADD', queue, 'NX', call('HINCRBY', waiters, 'arrivals', '1'), field)

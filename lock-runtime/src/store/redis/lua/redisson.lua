@@ -8,16 +8,25 @@ local function listeners(channel)
   return classic + (is_cluster and try('PUBSUB', 'SHARDNUMSUB', channel)[2] or 0)
 end
 
+local function is_awaited_on(channel, message, is_free)
+  if is_free then
+    -- A user without channel rights is refused, and must still be able to release.
+    local reached = try('PUBLISH', channel, message)
+    if is_cluster then
+      try('SPUBLISH', channel, message)
+    elseif reached == 0 then
+      return false
+    end
+  end
+  -- A subscriber to a pattern is reached too, but is no waiter.
+  return listeners(channel) > 0
+end
+
 -- Wakes Redisson's waiters if the lock is now free, and returns whether there seem to be any.
 local function announce(key, kind, is_free)
-  local function is_awaited_on(channel, message)
-    -- A subscriber to a pattern is reached too, but is no waiter.
-    return (not is_free or wake_redisson(channel, message)) and listeners(channel) > 0
-  end
-  local as_mutex = is_free and is_awaited_on(derived(MUTEX_CHANNEL, key, ''), '0')
-  local message = kind == 'read' and '0' or '1'
-  local as_read_write = kind ~= 'mutex' and is_awaited_on(derived('redisson_rwlock:', key, ''), message)
-  return as_mutex or as_read_write
+  local name, message = tagged(key), kind == 'read' and '0' or '1'
+  local as_mutex = is_free and is_awaited_on(MUTEX_CHANNEL .. name, '0', true)
+  return kind ~= 'mutex' and is_awaited_on('redisson_rwlock:' .. name, message, is_free) or as_mutex
 end
 
 local function since_standing_back(key)
@@ -30,13 +39,13 @@ local function is_standing_back(key)
 end
 
 -- What follows a holder's leaving: the lock goes to Redisson's waiters or to ours.
-local function offer(key, is_awaited_by_redisson, has_waiters)
+local function offer(key, is_awaited_by_redisson, is_queued)
   if is_awaited_by_redisson and since_standing_back(key) >= STAND_BACK_EVERY then
     local waiters = own .. 'waiters:' .. key
     call('HSET', waiters, 'stood back', digits(now()))
     keep_at_least(waiters, digits(STAND_BACK_EVERY))
   end
-  if not has_waiters then
+  if not is_queued then
     return
   elseif not is_standing_back(key) then
     pass_on(key)

@@ -6,15 +6,15 @@ local STAMP_TTL = '86400000'
 local stamped
 local function stamp(at_least)
   if not stamped then
-    local key, next_stamp = own .. 'stamp', math.max(now_micros(), at_least or 0)
-    local text = digits(next_stamp)
-    local last = tonumber(call('SET', key, text, 'PX', STAMP_TTL, 'GET'))
-    if last and last >= next_stamp then
-      next_stamp = last + 1
-      text = digits(next_stamp)
-      call('SET', key, text, 'PX', STAMP_TTL)
+    local time = call('TIME')
+    local micros = time[1] .. string.sub('00000' .. time[2], -6)
+    local last = call('SET', own .. 'stamp', micros, 'PX', STAMP_TTL, 'GET')
+    local least = math.max((tonumber(last) or 0) + 1, at_least or 0)
+    if least > tonumber(micros) then
+      micros = string.format('%.0f', least)
+      call('SET', own .. 'stamp', micros, 'PX', STAMP_TTL)
     end
-    stamped, reply[2] = text, next_stamp
+    stamped = micros
   end
   return stamped
 end

@@ -1,0 +1,86 @@
+-- Asks for locks, each with a lease of the TTL.
+--
+-- Flags  q: queue if refused
+--        d: answer 'done' while there is a done marker
+--        n: the fields are followed by each attempt's number, which is otherwise 1
+
+local SOON = 5
+
+local count = #KEYS - (is_cluster and 1 or 0)
+local kind, ttl = ARGV[3], ARGV[4]
+local queues, unless_done = find(ARGV[5], 'q'), find(ARGV[5], 'd')
+
+local function refuse(key, field)
+  if queues then
+    enqueue(key, field, kind, ARGV[5 + count + place] or '1')
+  -- Being a write, this fails on a demoted primary, whose refusal would mean nothing.
+  elseif dequeue(key, field) then
+    pass_on(key)
+  end
+  local mode, holder = look(key)
+  if not mode then
+    return { 'refused', '', SOON }
+  end
+  local retry_in = call('PTTL', key)
+  if is_shared(mode) then
+    local first_expiry = call('ZRANGE', own .. 'leases:' .. key, '0', '0', 'WITHSCORES')[2]
+    retry_in = math.min(retry_in, first_expiry and first_expiry - now() or math.huge)
+    if is_standing_back(key) or spare_steps <= 0 then
+      retry_in = SOON
+    end
+  end
+  return { 'refused', holder or '', math.max(retry_in, 0) + 1 }
+end
+
+local function acquire_contended(key, field)
+  local mode = look(key)
+  if mode == NOT_A_LOCK then
+    return { 'not a lock' }
+  elseif mode and call('HEXISTS', key, field) == 1 then
+    stamp()
+    extend(key, field, mode, ttl)
+    if is_shared(kind) then
+      pass_on(key)
+    end
+    return nil
+  elseif mode and mode ~= kind and find(mode, '^semaphore') and find(kind, '^semaphore') then
+    return { 'other count', string.match(mode, '%d+') }
+  end
+
+  local is_queued = has_waiters(key)
+  if is_queued then
+    if call('EXISTS', own .. 'barred:' .. field) == 1 then
+      return { 'refused', '', SOON }
+    elseif mode and not is_shared(mode) or queues and is_standing_back(key) or not pass_on(key, field) then
+      return refuse(key, field)
+    end
+    mode = look(key)
+  end
+  if not has_room(key, kind, mode) then
+    return refuse(key, field)
+  end
+  stamp()
+  enter(key, field, kind, mode, ttl)
+  if is_queued then
+    dequeue(key, field)
+    if is_shared(kind) then
+      pass_on(key)
+    end
+  end
+end
+
+local function acquire(key, field)
+  if unless_done and call('EXISTS', own .. 'done:' .. key) == 1 then
+    -- The lock may have been passed to this waiter.
+    local was_held, is_free = leave(key, field, kind)
+    dequeue(key, field)
+    offer(key, was_held and announce(key, kind, is_free), true)
+    return { 'done' }
+  elseif call('EXISTS', key, own .. 'waiters:' .. key) > 0 then
+    return acquire_contended(key, field)
+  end
+  stamp()
+  enter(key, field, kind, nil, ttl)
+end
+
+return perform(acquire, count)

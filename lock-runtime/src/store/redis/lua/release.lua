@@ -1,0 +1,35 @@
+-- Gives up holds, or places in the queue. The TTL is that of a done marker to leave, or 0.
+--
+-- Flags  b: bar an acquire that may still arrive
+--        p: pass the lock on
+--        t: the keys have a `{`
+
+local BARRED_TTL = '10000'
+
+local kind, done_ttl = ARGV[3], ARGV[4]
+local bars, passes = find(ARGV[5], 'b'), find(ARGV[5], 'p')
+
+local function release(key, field)
+  -- This comes first: a full server refuses a script whose first write could take memory.
+  local was_held, is_free = leave(key, field, kind)
+  if done_ttl ~= '0' then
+    call('SET', own .. 'done:' .. key, '1', 'PX', done_ttl)
+  end
+  local is_queued = has_waiters(key)
+  if is_queued and not was_held then
+    dequeue(key, field)
+  end
+  if bars then
+    call('SET', own .. 'barred:' .. field, '1', 'PX', BARRED_TTL)
+    -- Only an acquire that finds waiters looks for the bar.
+    call('HSET', own .. 'waiters:' .. key, 'barred', '1')
+    keep_at_least(own .. 'waiters:' .. key, BARRED_TTL)
+  end
+  local is_awaited = was_held and announce(key, kind, is_free)
+  if passes and (is_awaited or is_queued) then
+    offer(key, is_awaited, is_queued)
+  end
+  return not was_held and { 'gone' }
+end
+
+return perform(release, #ARGV - 5)
