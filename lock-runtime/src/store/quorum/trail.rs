@@ -13,11 +13,11 @@ use tokio::sync::oneshot;
 use super::member::Member;
 use super::round::pause;
 use crate::background;
+use crate::backoff::Backoff;
 use crate::memory_use::shrink_if_sparse;
 use crate::store::{Attempt, Bid, Release, Severity, StoreError};
 
-const FIRST_RETRY: Duration = Duration::from_millis(50);
-const LONGEST_RETRY: Duration = Duration::from_secs(1);
+const RETRY: Backoff = Backoff::from_millis(50, 1000);
 
 /// After this, a node that missed a release is left to the lease.
 const RETRY_LIMIT: Duration = Duration::from_secs(60);
@@ -147,10 +147,9 @@ pub(super) async fn release(
 }
 
 async fn persist(member: Arc<Member>, release: Release, period: Duration) {
-    let (start, mut delay) = (Instant::now(), FIRST_RETRY);
+    let (start, mut retry) = (Instant::now(), RETRY);
     while start.elapsed() < period {
-        pause(delay).await;
-        delay = LONGEST_RETRY.min(delay * 2);
+        pause(retry.next_delay()).await;
         if member
             .attend(member.store.release(release.clone()))
             .await
