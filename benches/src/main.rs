@@ -9,7 +9,7 @@ mod report;
 use std::collections::HashMap;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::{env, fs, thread};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
@@ -135,13 +135,15 @@ fn measure_all(options: &Options, rows: &[Row]) -> Result<Vec<Section>> {
 }
 
 fn describe_setting(options: &Options) -> Result<String> {
+    let arguments: Vec<_> = env::args().skip(1).collect();
     let cpus = fs::read_to_string("/proc/cpuinfo")?;
     Ok(format!(
         "Measured on {} cores of {}, shared by the clients, the servers and the proxy. {} \
-         Medians of rounds of {} ms.",
+         Medians of rounds of {} ms, from `{}`.",
         thread::available_parallelism()?,
-        measure::field(&cpus, "model name").unwrap_or(std::env::consts::ARCH),
+        measure::field(&cpus, "model name").unwrap_or(env::consts::ARCH),
         measure::describe_servers()?,
         options.round_ms,
+        format!("lock-bench {}", arguments.join(" ")).trim_end(),
     ))
 }

@@ -97,8 +97,8 @@ impl Bench {
             tried.push((entrant, figures));
         }
         let fastest = tried.iter().max_by(|a, b| a.1.rate.total_cmp(&b.1.rate));
-        let contended = tried.iter().filter(|_| contender.work.hot_every == 1);
-        let promptest = contended.min_by(|a, b| a.1.wait_p99.total_cmp(&b.1.wait_p99));
+        let waiting = tried.iter().filter(|_| contender.work.hot_every == 1);
+        let promptest = waiting.min_by(|a, b| a.1.wait_p99.total_cmp(&b.1.wait_p99));
         let kept = [fastest, promptest].map(|best| best.map(|best| best.0.variant));
         let entrants = tried.into_iter().map(|(entrant, _)| entrant);
         Ok(entrants

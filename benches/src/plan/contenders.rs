@@ -68,7 +68,7 @@ impl Contender {
             // Its delay is also the time limit of each attempt, which a busy server exceeds.
             "rueidislock" => variants[0].retry_ms = 1000,
             _ if work.hot_every > 0 => {
-                variants.extend(RETRY_MS.map(|ms| Variant::new(apis[1], ms)))
+                variants.extend(RETRY_MS.map(|ms| Variant::new(apis[1], ms)));
             }
             _ => {}
         }
