@@ -25,6 +25,7 @@ import org.redisson.config.Config;
 public final class Driver {
   private final PrintWriter out = new PrintWriter(System.out, false, StandardCharsets.UTF_8);
   private final Executor threads = Executors.newCachedThreadPool();
+  private final List<CountDownLatch> rounds = new ArrayList<>();
   private RedissonClient client;
 
   private Driver() {}
@@ -51,7 +52,7 @@ public final class Driver {
         .collect(Collectors.toMap(pair -> pair[0], pair -> pair[1]));
     switch (words[0]) {
       case "open" -> client = Redisson.create(config(settings));
-      case "close" -> client.shutdown(0, 2, TimeUnit.SECONDS);
+      case "close" -> close();
       case "run" -> run(settings);
       case "compiled" ->
           out.println(ManagementFactory.getCompilationMXBean().getTotalCompilationTime());
@@ -59,6 +60,19 @@ public final class Driver {
     }
     out.println("ok");
     out.flush();
+  }
+
+  /** Redisson's shutdown can hang on a multi-lock that is still waiting, so those end first. */
+  private void close() throws InterruptedException {
+    long limit = Task.now() + TimeUnit.SECONDS.toNanos(10);
+    for (CountDownLatch finished : rounds) {
+      finished.await(limit - Task.now(), TimeUnit.NANOSECONDS);
+    }
+    rounds.clear();
+    RedissonClient closing = client;
+    var closer = new Thread(() -> closing.shutdown(0, 2, TimeUnit.SECONDS));
+    closer.start();
+    closer.join(TimeUnit.SECONDS.toMillis(3));
   }
 
   private static Config config(Map<String, String> settings) {
@@ -80,6 +94,7 @@ public final class Driver {
     Work work = Work.of(settings);
     var locks = new Locks(client, work);
     var finished = new CountDownLatch(work.tasks());
+    rounds.add(finished);
     List<Task> tasks = new ArrayList<>();
     for (int number = work.first(); number < work.first() + work.tasks(); number++) {
       var task = new Task(number, work, locks, finished);
