@@ -16,10 +16,11 @@ use crate::caller::Caller;
 pub struct Snapshot {
     /// The locks that are held and not lost, sorted by key.
     pub holds: Vec<HoldInfo>,
-    /// The requests that are waiting, longest first.
+    /// The requests that are waiting, longest first. One shows once its first attempt has failed.
     pub waits: Vec<WaitInfo>,
     /// Keys that are deadlocked: the holder of each waits for the next, and the last for the first.
-    /// A cycle that runs through another process does not show here.
+    /// A cycle that runs through another process does not show here. A guard that runs no body
+    /// counts as its task's, so futures under one `join!` can show a cycle that will clear.
     pub cycle: Option<Vec<String>>,
 }
 
