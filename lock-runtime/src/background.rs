@@ -2,6 +2,7 @@
 //! whatever happens to the application's runtimes.
 
 use std::future;
+use std::time::Duration;
 
 use once_cell::sync::Lazy;
 use tokio::runtime::{Builder, Handle};
@@ -38,6 +39,12 @@ pub(crate) fn spawn_owned<T: Send + 'static>(
 /// The runtime that is polling the caller, or ours if some other executor is.
 pub(crate) fn current_or_own() -> Handle {
     Handle::try_current().unwrap_or_else(|_| handle().clone())
+}
+
+/// A timer for a future that may outlive the runtime that first polls it.
+pub(crate) fn sleep(duration: Duration) -> Sleep {
+    let _context = handle().enter();
+    tokio::time::sleep(duration)
 }
 
 /// A timer that also works outside tokio.

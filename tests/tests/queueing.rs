@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use lock_runtime::testing::Server;
 use lock_runtime::{Client, Lease, LockRequest};
-use lock_tests::{Proxy, eventually};
+use lock_tests::{Proxy, eventually, eventually_blocking};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
@@ -153,4 +153,55 @@ async fn what_a_cancelled_body_does_as_it_is_dropped_re_enters() {
 
     assert!(client.scope(body).now_or_never().is_none());
     assert_eq!(entries.load(Relaxed), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crowd_of_waiters_that_nobody_polls_is_overtaken() {
+    let server = Server::new();
+    let client = server.client();
+    server.hold("key");
+    let wait = || Box::pin(client.lock("key").wait_forever().acquire());
+    let mut stalled: Vec<_> = (0..20).map(|_| wait()).collect();
+    for waiter in &mut stalled {
+        assert!(waiter.now_or_never().is_none());
+    }
+    server.lose("key");
+
+    let asked = Instant::now();
+    drop(wait().await.unwrap());
+    assert!(asked.elapsed() < ms(1500), "{:?}", asked.elapsed());
+}
+
+#[test]
+fn a_waiter_does_not_depend_on_the_idle_runtime_of_the_one_before() {
+    let redis = lock_tests::Server::start();
+    let client = Client::open(redis.url()).unwrap();
+    let request = client.lock("key").wait(Duration::from_secs(20));
+    let idle = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
+
+    let entered = idle.enter();
+    let mut first = Box::pin(request.clone().acquire());
+    assert!((&mut first).now_or_never().is_none());
+    let second = std::thread::spawn(|| request.acquire_blocking());
+    eventually_blocking("the second to park", || !client.snapshot().waits.is_empty());
+    drop((first, entered));
+
+    second.join().unwrap().unwrap().release_blocking().unwrap();
+}
+
+#[tokio::test]
+async fn a_release_that_is_sent_twice_does_not_refuse_the_request_behind_it() {
+    let redis = lock_tests::Server::start();
+    let client = Client::open(redis.url()).unwrap();
+    let guard = client.lock("key").acquire().await.unwrap();
+
+    // The server has yet to see the release script, so it asks for the source.
+    let next = client.lock("key").wait(Duration::ZERO).acquire();
+    let (released, next) = futures_util::future::join(guard.release(), next).await;
+
+    released.unwrap();
+    drop(next.unwrap());
 }

@@ -52,6 +52,8 @@ pub(crate) struct Attempt {
     /// Counts this bid's attempts, so that a notice can say which one it follows.
     pub number: u32,
     pub ttl: Duration,
+    /// The lease that was asked for, which `max_hold` may have cut down to `ttl`.
+    pub lease: Duration,
     /// If refused, take or keep a place in the queue. Otherwise leave the queue.
     pub queue: bool,
     /// Answer [`Verdict::Done`] while the key has a done marker.

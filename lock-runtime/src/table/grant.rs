@@ -20,15 +20,7 @@ const LEAST_PATIENCE: Duration = Duration::from_millis(100);
 pub(crate) struct Grant {
     table: Arc<Table>,
     hold: Arc<Hold>,
-    stage: Stage,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
-    Held,
-    /// Given up, but the store has not confirmed that.
-    Unreleased,
-    Ended,
+    is_given_up: bool,
 }
 
 impl Grant {
@@ -37,7 +29,7 @@ impl Grant {
         Self {
             table: Arc::clone(table),
             hold,
-            stage: Stage::Held,
+            is_given_up: false,
         }
     }
 
@@ -67,16 +59,13 @@ impl Grant {
         self.hold.state().is_done = true;
     }
 
-    /// Gives the hold up and waits, for a bounded time, until the store has confirmed that. If it
-    /// has not, dropping the grant carries on in the background.
-    ///
-    /// Fails if the store's answer comes within the lease and says that the hold was gone.
+    /// Gives the hold up and waits, for a bounded time, until the store has confirmed that.
+    /// Fails if the store's first answer comes within the lease and says that the hold was gone.
     pub async fn release(&mut self) -> Result<(), LostReason> {
         let remaining = self.hold.remaining(&self.table.clock);
-        self.give_up();
-        if self.stage == Stage::Ended {
+        let Some(pending) = self.give_up() else {
             return Ok(());
-        }
+        };
         let Table {
             store,
             clock,
@@ -84,17 +73,14 @@ impl Grant {
             ..
         } = &*self.table;
         let patience = LEAST_PATIENCE.max(remaining.unwrap_or_default());
-        // A reply ends within the timeout by itself.
-        let deadline = if patience < *timeout {
-            Deadline::after(patience)
-        } else {
+        // A single server's reply ends within the timeout by itself, which saves a timer.
+        let deadline = if patience >= *timeout && store.has_one_authority() {
             Deadline::NEVER
+        } else {
+            Deadline::after(patience.min(*timeout))
         };
-        let Some(Ok(was_held)) = deadline.bound(store.release(self.hold.release())).await else {
-            return Ok(());
-        };
-        self.stage = Stage::Ended;
-        if !was_held && remaining.and(self.hold.remaining(clock)).is_ok() {
+        let was_held = pending.confirm(deadline).await;
+        if was_held == Some(false) && remaining.and(self.hold.remaining(clock)).is_ok() {
             let site = self.hold.state().tenant.site;
             telemetry::lost(site, &self.hold.key, LostReason::TakenAway);
             return Err(LostReason::TakenAway);
@@ -102,22 +88,24 @@ impl Grant {
         Ok(())
     }
 
-    /// Hands the hold on, or stops its renewals.
-    fn give_up(&mut self) {
-        if self.stage != Stage::Held {
-            return;
+    /// Returns the release that is due, or `None` if the hold has gone to another waiter.
+    fn give_up(&mut self) -> Option<PendingRelease> {
+        if std::mem::replace(&mut self.is_given_up, true) {
+            return None;
         }
         let now = self.table.clock.now();
-        let tenant = self.hold.state().tenant;
+        let state = self.hold.state();
+        let (tenant, ttl) = (state.tenant, state.class.terms.first_ttl());
+        drop(state);
         if !tenant.has_left {
             telemetry::released(tenant.site, now - tenant.since);
         }
-        self.stage = if self.hand_off(now) {
-            Stage::Ended
-        } else {
+        let pending = (!self.hand_off(now)).then(|| {
             self.table.watchdog.give_up(&self.hold);
-            Stage::Unreleased
-        };
+            PendingRelease::new(&self.table, self.hold.release(), ttl)
+        });
+        self.table.lifecycle.grant_ended();
+        pending
     }
 
     fn hand_off(&self, now: Moment) -> bool {
@@ -157,11 +145,6 @@ impl Grant {
 
 impl Drop for Grant {
     fn drop(&mut self) {
-        self.give_up();
-        if self.stage == Stage::Unreleased {
-            let ttl = self.hold.state().class.terms.first_ttl();
-            drop(PendingRelease::new(&self.table, self.hold.release(), ttl));
-        }
-        self.table.lifecycle.grant_ended();
+        drop(self.give_up());
     }
 }

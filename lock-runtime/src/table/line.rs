@@ -22,10 +22,21 @@ const FAILURE_STANDS_FOR: Duration = Duration::from_millis(400);
 /// Numbers waiters in order of arrival, across all of a client's lines.
 pub(super) type Ticket = u64;
 
+/// Tells a line's present talkers from those that it has written off.
+pub(super) type Shift = u64;
+
+/// Where a waiter stands.
+pub(super) enum Place {
+    /// In no line: it talks to the store for itself alone.
+    Alone,
+    Parked(Ticket, Arc<Spot>),
+    Talking(Shift),
+}
+
 /// What ends a parked waiter's wait.
 pub(super) enum Call {
     /// Talk to the store, from the last talker's seat if it left one.
-    Talk(Option<Box<Seat>>),
+    Talk(Shift, Option<Box<Seat>>),
     Hold(Grant),
 }
 
@@ -37,6 +48,11 @@ pub(super) struct Spot {
 }
 
 impl Spot {
+    fn call(self: Arc<Self>, call: Call, occasion: &mut Occasion) {
+        *self.call.lock() = Some(call);
+        occasion.to_wake.push(self);
+    }
+
     pub fn take_call(&self) -> Option<Call> {
         self.call.lock().take()
     }
@@ -55,6 +71,8 @@ pub(super) enum Parting {
 /// The circumstances of one change to a key's lines.
 pub(super) struct Occasion {
     pub now: Moment,
+    /// Rises with each change to any line. Tickets and shifts are taken from it.
+    pub number: u64,
     /// When the key's exclusive holder in this process stops handing the lock on.
     pub turn_ends: Moment,
     /// The waiters to wake once the table's mutex is free.
@@ -71,8 +89,8 @@ enum News {
 pub(super) struct Line {
     pub class: Class,
     talkers: u32,
-    /// Talkers with an earlier ticket have been written off, and are not counted.
-    first_ticket: Ticket,
+    /// Changes when the talkers are written off. Those of an earlier shift are not counted.
+    shift: Shift,
     parked: BTreeMap<Ticket, Arc<Spot>>,
     news: News,
     news_at: Moment,
@@ -83,11 +101,11 @@ pub(super) struct Line {
 }
 
 impl Line {
-    pub fn new(class: Class, first_ticket: Ticket) -> Self {
+    pub fn new(class: Class, shift: Shift) -> Self {
         Self {
             class,
             talkers: 0,
-            first_ticket,
+            shift,
             parked: BTreeMap::new(),
             news: News::None,
             news_at: Moment::START,
@@ -104,14 +122,14 @@ impl Line {
         !self.parked.is_empty()
     }
 
-    /// Returns where the newcomer is parked, or `None` if it may talk at once.
-    pub fn join(&mut self, ticket: Ticket, occasion: &Occasion) -> Option<Arc<Spot>> {
+    pub fn join(&mut self, occasion: &Occasion) -> Place {
         if self.parked.is_empty() && self.may_add_talker(occasion) {
             self.talkers += 1;
             self.heard_at = occasion.now;
-            return None;
+            return Place::Talking(self.shift);
         }
-        Some(Arc::clone(self.parked.entry(ticket).or_default()))
+        let ticket = occasion.number;
+        Place::Parked(ticket, Arc::clone(self.parked.entry(ticket).or_default()))
     }
 
     /// Takes a parked waiter out, and returns the line's failure if that is recent.
@@ -132,12 +150,12 @@ impl Line {
     /// Ends a talker's wait. Takes its seat if the next waiter can use it.
     pub fn part(
         &mut self,
-        ticket: Ticket,
+        shift: Shift,
         parting: Parting,
         seat: &mut Option<Box<Seat>>,
         occasion: &mut Occasion,
     ) {
-        if ticket < self.first_ticket {
+        if shift != self.shift {
             return;
         }
         self.talkers -= 1;
@@ -153,19 +171,12 @@ impl Line {
         let Some((_, spot)) = self.parked.pop_first() else {
             return false;
         };
-        *spot.call.lock() = Some(call());
-        occasion.to_wake.push(spot);
+        spot.call(call(), occasion);
         true
     }
 
     /// Lets talk whoever now may, and sees that the front waiter is keeping time.
     pub fn advance(&mut self, occasion: &mut Occasion) {
-        // The talkers may be on a blocked runtime, or in futures that nobody polls.
-        if let Some(&front) = self.parked.keys().next()
-            && occasion.now >= self.heard_at + QUEUE_TTL
-        {
-            (self.talkers, self.first_ticket) = (0, front);
-        }
         while self.may_add_talker(occasion) && self.add_talker(|| None, occasion) {}
 
         if let Some((&front, spot)) = self.parked.first_key_value() {
@@ -178,8 +189,16 @@ impl Line {
         }
     }
 
-    /// When a parked waiter must look again, if it is the one that keeps time.
-    pub fn next_look(&mut self, ticket: Ticket, occasion: &Occasion) -> Option<Moment> {
+    /// Lets a parked waiter talk if the talkers have gone silent: they, and those parked ahead of
+    /// it, may be on a blocked runtime or in futures that nobody polls. Otherwise returns when it
+    /// must look again, if it is the one that keeps time.
+    pub fn look(&mut self, ticket: Ticket, occasion: &mut Occasion) -> Option<Moment> {
+        let is_silent = self.talkers > 0 && occasion.now >= self.heard_at + QUEUE_TTL;
+        if is_silent && let Some(spot) = self.parked.remove(&ticket) {
+            (self.talkers, self.shift, self.heard_at) = (1, occasion.number, occasion.now);
+            spot.call(Call::Talk(self.shift, None), occasion);
+            return None;
+        }
         (self.timekeeper.0 == ticket).then(|| {
             self.timekeeper.1 = self.next_change(occasion);
             self.timekeeper.1
@@ -201,7 +220,8 @@ impl Line {
         seat: impl FnOnce() -> Option<Box<Seat>>,
         occasion: &mut Occasion,
     ) -> bool {
-        let was_called = self.call_front(|| Call::Talk(seat()), occasion);
+        let shift = self.shift;
+        let was_called = self.call_front(|| Call::Talk(shift, seat()), occasion);
         if was_called {
             self.talkers += 1;
             self.heard_at = occasion.now;

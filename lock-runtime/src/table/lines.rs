@@ -8,7 +8,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::line::{Line, Occasion, Spot, Ticket};
+use super::line::{Line, Occasion, Place};
 use crate::class::Class;
 use crate::clock::Moment;
 use crate::memory_use::shrink_if_sparse;
@@ -30,25 +30,24 @@ impl KeyLines {
 #[derive(Default)]
 struct State {
     keys: HashMap<Key, KeyLines>,
-    last_ticket: Ticket,
+    changes: u64,
 }
 
 #[derive(Default)]
 pub(super) struct Lines(Mutex<State>);
 
 impl Lines {
-    /// Returns the newcomer's ticket, and where it is parked unless it may talk at once.
-    pub fn join(&self, key: &Key, class: Class, now: Moment) -> (Ticket, Option<Arc<Spot>>) {
-        self.update_key(key, now, |lines, ticket, occasion| {
+    pub fn join(&self, key: &Key, class: Class, now: Moment) -> Place {
+        self.update_key(key, now, |lines, occasion| {
             let index = lines
                 .iter()
                 .position(|line| line.class == class)
                 .unwrap_or_else(|| {
                     lines.reserve_exact(1);
-                    lines.push(Line::new(class, ticket));
+                    lines.push(Line::new(class, occasion.number));
                     lines.len() - 1
                 });
-            (ticket, lines[index].join(ticket, occasion))
+            lines[index].join(occasion)
         })
     }
 
@@ -68,7 +67,7 @@ impl Lines {
         now: Moment,
         change: impl FnOnce(Option<&mut Line>, &mut Occasion) -> T,
     ) -> T {
-        self.update_key(key, now, |lines, _, occasion| {
+        self.update_key(key, now, |lines, occasion| {
             change(lines.iter_mut().find(|line| line.class == class), occasion)
         })
     }
@@ -78,11 +77,11 @@ impl Lines {
         &self,
         key: &Key,
         now: Moment,
-        change: impl FnOnce(&mut Vec<Line>, Ticket, &mut Occasion) -> T,
+        change: impl FnOnce(&mut Vec<Line>, &mut Occasion) -> T,
     ) -> T {
         let mut state = self.0.lock();
-        state.last_ticket += 1;
-        let ticket = state.last_ticket;
+        state.changes += 1;
+        let number = state.changes;
         // Before growing, forget the turns of locks that have been held for longer. Leaving room
         // for as many again keeps these sweeps rare.
         if state.keys.len() == state.keys.capacity() {
@@ -97,10 +96,11 @@ impl Lines {
         let KeyLines { lines, turn_ends } = entry.get_mut();
         let mut occasion = Occasion {
             now,
+            number,
             turn_ends: *turn_ends,
             to_wake: Vec::new(),
         };
-        let output = change(lines, ticket, &mut occasion);
+        let output = change(lines, &mut occasion);
         *turn_ends = occasion.turn_ends;
         lines.retain_mut(|line| {
             line.advance(&mut occasion);

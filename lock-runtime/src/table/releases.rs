@@ -1,13 +1,13 @@
-//! Releases that go on behind their callers.
+//! Releases that the store has not confirmed yet.
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use foldhash::HashMap;
 use futures_util::future::Either;
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 use tokio::sync::Notify;
 
 use super::Table;
@@ -19,27 +19,27 @@ use crate::store::{Key, Release, Reply, Severity, StoreError};
 
 const RETRY: Backoff = Backoff::from_millis(10, 250);
 
+type Ids = SmallVec<[u64; 2]>;
+
 #[derive(Default)]
 pub(super) struct Releases {
-    bids: Mutex<HashMap<Key, Vec<u64>>>,
-    /// Spares the usual request the mutex.
-    count: AtomicUsize,
+    bids: Mutex<HashMap<Key, Ids>>,
     one_settled: Notify,
 }
 
 impl Releases {
     pub fn is_empty(&self) -> bool {
-        self.count.load(SeqCst) == 0
+        self.bids.lock().is_empty()
     }
 
     pub fn has_pending(&self, key: &Key) -> bool {
-        !self.is_empty() && self.bids.lock().contains_key(key)
+        self.bids.lock().contains_key(key)
     }
 
     /// Completes once the key's releases that are pending when it starts have ended.
     pub async fn settled(&self, key: &Key) {
         let awaited = self.bids.lock().get(key).cloned().unwrap_or_default();
-        let has_awaited = |pending: &Vec<u64>| pending.iter().any(|id| awaited.contains(id));
+        let has_awaited = |pending: &Ids| pending.iter().any(|id| awaited.contains(id));
         loop {
             let one_settled = pin!(self.one_settled.notified());
             if !self.bids.lock().get(key).is_some_and(has_awaited) {
@@ -51,26 +51,24 @@ impl Releases {
 
     fn add(&self, key: &Key, bid: u64) {
         self.bids.lock().entry(key.clone()).or_default().push(bid);
-        self.count.fetch_add(1, SeqCst);
     }
 
     fn remove(&self, key: &Key, bid: u64) {
         let mut bids = self.bids.lock();
         if let Some(of_key) = bids.get_mut(key) {
-            of_key.retain(|&id| id != bid);
+            of_key.retain(|id| *id != bid);
             if of_key.is_empty() {
                 bids.remove(key);
                 shrink_if_sparse(&mut bids);
             }
         }
         drop(bids);
-        self.count.fetch_sub(1, SeqCst);
         self.one_settled.notify_waiters();
     }
 }
 
-/// A release that must reach the store. Dropping it sends it from the background, again and again
-/// until it gets through or no longer matters.
+/// A release that must reach the store. Unless it has, dropping it sends it from the background,
+/// again and again until it gets through or no longer matters.
 pub(super) struct PendingRelease(Option<Unconfirmed>);
 
 /// A release, for as long as it is listed in [`Releases`].
@@ -100,6 +98,14 @@ impl PendingRelease {
     /// For a bid that turns out never to have reached the store.
     pub fn dismiss(&mut self) {
         self.0 = None;
+    }
+
+    /// Makes the first attempt from the caller's runtime. If that is answered by the deadline,
+    /// tells whether the bid still held the lock.
+    pub async fn confirm(mut self, deadline: Deadline) -> Option<bool> {
+        let was_held = deadline.bound(self.0.as_ref()?.send()).await?.ok()?;
+        self.dismiss();
+        Some(was_held)
     }
 }
 

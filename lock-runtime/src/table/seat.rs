@@ -4,8 +4,11 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::runtime;
+
 use super::releases::PendingRelease;
 use super::{Grant, Table, Want};
+use crate::background;
 use crate::backoff::{Backoff, jittered};
 use crate::caller::Site;
 use crate::class::Class;
@@ -51,6 +54,8 @@ struct InFlight {
     reply: Reply<Verdict>,
     sent: Moment,
     queues: bool,
+    /// Set when its waiter leaves: the runtime that it was on, which the reply needs.
+    left_on: Option<runtime::Id>,
 }
 
 struct LastAttempt {
@@ -96,10 +101,28 @@ impl Seat {
         }
     }
 
+    /// Notes that the seat's waiter is leaving.
+    pub fn vacate(&mut self) {
+        if let Some(in_flight) = &mut self.in_flight {
+            in_flight
+                .left_on
+                .get_or_insert_with(|| background::current_or_own().id());
+        }
+    }
+
     /// Makes one attempt, or finishes the one that the seat's last waiter began. Cancel safe.
     pub async fn attempt(&mut self, queues: bool, site: Site) -> Result<Grant, Failure> {
         if let Some(grant) = self.take_passed_lock(site) {
             return Ok(grant);
+        }
+        // Another runtime may be idle or blocked by now, so its request is made again from this one.
+        let is_elsewhere = |id| id != background::current_or_own().id();
+        if self
+            .in_flight
+            .take_if(|in_flight| in_flight.left_on.is_some_and(is_elsewhere))
+            .is_some()
+        {
+            (self.is_known, self.has_straggler) = (true, true);
         }
         let in_flight = self.in_flight.take().unwrap_or_else(|| self.send(queues));
         let in_flight = self.in_flight.insert(in_flight);
@@ -147,10 +170,12 @@ impl Seat {
         InFlight {
             sent: self.table.clock.now(),
             queues,
+            left_on: None,
             reply: self.table.store.acquire(Attempt {
                 bid: self.bid.clone(),
                 number: self.attempts,
                 ttl: self.class.terms.first_ttl(),
+                lease: self.class.terms.ttl(),
                 queue: queues,
                 unless_done: self.class.done_for_ms.is_some(),
             }),
@@ -267,7 +292,7 @@ impl Seat {
             return;
         };
         let timeout = self.table.timeout;
-        crate::background::handle().spawn(async move {
+        background::handle().spawn(async move {
             let answer = Deadline::after(timeout).bound(reply).await;
             match answer.unwrap_or_else(|| Err(StoreError::unanswered(timeout))) {
                 Err(error) if error.may_have_run => pending.bar_stragglers(),

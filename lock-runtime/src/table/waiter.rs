@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use futures_util::future::{Either, select};
 
-use super::line::{Call, Line, Occasion, Parting, Spot, Ticket};
+use super::line::{Call, Line, Occasion, Parting, Place};
 use super::seat::Seat;
 use super::{Grant, Table, Want};
+use crate::backoff::Backoff;
 use crate::clock::Moment;
 use crate::deadline::Deadline;
 use crate::failure::Failure;
@@ -16,6 +17,9 @@ use crate::store::{Key, StoreError};
 
 /// How long a failed request stays to see its leftovers removed.
 const TIDY_UP_TIME: Duration = Duration::from_millis(100);
+
+/// How often a parked waiter that does not keep time makes sure that someone does.
+const PATROL: Backoff = Backoff::from_millis(1250, 8000);
 
 impl Table {
     /// Ends by the want's deadline plus the timeout. `holding` is what the caller's chain holds.
@@ -88,35 +92,24 @@ struct Waiter<'a> {
     since: Moment,
     /// The deadline had not passed when the wait began.
     may_wait: bool,
-    ticket: Ticket,
     place: Place,
     seat: Option<Box<Seat>>,
-}
-
-enum Place {
-    /// In no line: it talks to the store for itself alone.
-    Alone,
-    Parked(Arc<Spot>),
-    /// At the front of its line.
-    Talking,
 }
 
 impl<'a> Waiter<'a> {
     fn new(table: &'a Arc<Table>, want: &'a Want) -> Self {
         let (since, may_wait) = (table.clock.now(), !want.deadline.has_passed());
         // Only the server can order fair requests, and a single attempt has no time to queue.
-        let (ticket, place) = if want.class.fair || !may_wait {
-            (0, Place::Alone)
+        let place = if want.class.fair || !may_wait {
+            Place::Alone
         } else {
-            let (ticket, spot) = table.lines.join(&want.key, want.class, since);
-            (ticket, spot.map_or(Place::Talking, Place::Parked))
+            table.lines.join(&want.key, want.class, since)
         };
         Self {
             table,
             want,
             since,
             may_wait,
-            ticket,
             place,
             seat: None,
         }
@@ -125,7 +118,7 @@ impl<'a> Waiter<'a> {
     /// Makes the first attempt if it is this waiter's turn to talk. Most requests end here, so it
     /// sets no timer: a single server's reply ends within the timeout by itself.
     async fn try_at_once(&mut self) -> Option<Result<Grant, Failure>> {
-        if matches!(self.place, Place::Parked(_)) || !self.table.store.has_one_authority() {
+        if matches!(self.place, Place::Parked(..)) || !self.table.store.has_one_authority() {
             return None;
         }
         self.attempt(self.may_wait).await
@@ -155,11 +148,12 @@ impl<'a> Waiter<'a> {
 
     /// Stays parked until there is an outcome, or (`None`) until it is time to ask the store.
     async fn wait_for_call(&mut self) -> Option<Result<Grant, Failure>> {
-        let Place::Parked(spot) = &self.place else {
+        let Place::Parked(ticket, ref spot) = self.place else {
             return None;
         };
         let deadline = self.want.deadline;
-        let mut wake_by = deadline;
+        let mut patrol = PATROL;
+        let mut wake_by = deadline.min(Deadline::after(patrol.next_delay()));
         let call = loop {
             wake_by.bound(pin!(spot.bell.notified())).await;
             if let Some(call) = spot.take_call() {
@@ -169,17 +163,19 @@ impl<'a> Waiter<'a> {
                 return self.leave_parking().map(Err);
             }
             let look_in = self.want.in_line(self.table, |line, occasion| {
-                Some(line?.next_look(self.ticket, occasion)? - occasion.now)
+                Some(line?.look(ticket, occasion)? - occasion.now)
             });
-            wake_by = deadline.min(look_in.map_or(Deadline::NEVER, Deadline::after));
+            wake_by = deadline.min(Deadline::after(
+                look_in.unwrap_or_else(|| patrol.next_delay()),
+            ));
         };
         self.answer(call)?.adopt(self.want.site).map(Ok)
     }
 
     fn answer(&mut self, call: Call) -> Option<Grant> {
         match call {
-            Call::Talk(seat) => {
-                (self.place, self.seat) = (Place::Talking, seat);
+            Call::Talk(shift, seat) => {
+                (self.place, self.seat) = (Place::Talking(shift), seat);
                 None
             }
             Call::Hold(grant) => {
@@ -191,11 +187,11 @@ impl<'a> Waiter<'a> {
 
     /// Returns the line's recent failure. A grant that arrived at the last moment is passed on.
     fn leave_parking(&mut self) -> Option<Failure> {
-        let Place::Parked(spot) = &self.place else {
+        let Place::Parked(ticket, ref spot) = self.place else {
             return None;
         };
         let failure = self.want.in_line(self.table, |line, occasion| {
-            line?.unpark(self.ticket, occasion.now)
+            line?.unpark(ticket, occasion.now)
         });
         match spot.take_call() {
             Some(call) => drop(self.answer(call)),
@@ -205,7 +201,7 @@ impl<'a> Waiter<'a> {
     }
 
     fn has_followers(&self) -> bool {
-        matches!(self.place, Place::Talking)
+        matches!(self.place, Place::Talking(_))
             && self.want.in_line(self.table, |line, _| {
                 line.is_some_and(|line| line.has_parked())
             })
@@ -223,7 +219,7 @@ impl<'a> Waiter<'a> {
                 self.part(Parting::Won, turn_ends.unwrap_or_default());
             }
             Err(failure) if failure.may_pass() => {
-                if matches!(self.place, Place::Talking) {
+                if matches!(self.place, Place::Talking(_)) {
                     want.in_line(table, |line, occasion| {
                         line.map(|line| line.note_failure(failure.clone(), occasion.now))
                     });
@@ -239,13 +235,15 @@ impl<'a> Waiter<'a> {
 
     /// Leaves the front of the line, and starts the turn that it won, if any.
     fn part(&mut self, parting: Parting, turn_ends: Moment) {
-        let place = std::mem::replace(&mut self.place, Place::Alone);
-        let was_talking = matches!(place, Place::Talking);
-        if was_talking || turn_ends != Moment::START {
+        let shift = match std::mem::replace(&mut self.place, Place::Alone) {
+            Place::Talking(shift) => Some(shift),
+            _ => None,
+        };
+        if shift.is_some() || turn_ends != Moment::START {
             self.want.in_line(self.table, |line, occasion| {
                 occasion.turn_ends = occasion.turn_ends.max(turn_ends);
-                if let Some(line) = line.filter(|_| was_talking) {
-                    line.part(self.ticket, parting, &mut self.seat, occasion);
+                if let Some((line, shift)) = line.zip(shift) {
+                    line.part(shift, parting, &mut self.seat, occasion);
                 }
             });
         }
@@ -255,6 +253,9 @@ impl<'a> Waiter<'a> {
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
         self.leave_parking();
+        if let Some(seat) = &mut self.seat {
+            seat.vacate();
+        }
         self.part(Parting::GaveUp, Moment::START);
     }
 }

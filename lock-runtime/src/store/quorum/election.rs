@@ -117,7 +117,7 @@ impl Election {
     }
 
     fn is_young(&self, node: usize) -> bool {
-        self.members[node].is_young(self.attempt.ttl, self.started)
+        self.members[node].is_young(self.attempt.lease, self.started)
     }
 
     /// A young node's vote counts only when all the others agree with it.

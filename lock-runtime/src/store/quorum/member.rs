@@ -40,6 +40,10 @@ impl Member {
         &self.topology.seeds()[0]
     }
 
+    pub fn timeout(&self) -> Duration {
+        self.topology.timeout()
+    }
+
     /// Awaits one of this node's replies, and keeps track of its silence.
     pub async fn attend<T>(&self, reply: Reply<T>) -> Result<T, StoreError> {
         {

@@ -1,7 +1,6 @@
 //! One question put to the nodes in parallel, and their answers as they come in.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
@@ -123,7 +122,7 @@ impl<T: Send> Round<T> {
             && tokio::select! {
                 biased;
                 heard = self.hear() => heard,
-                () = pause(credit) => false,
+                () = background::sleep(credit) => false,
             }
     }
 
@@ -159,10 +158,4 @@ impl<T: Send> Round<T> {
         };
         StoreError::new(severity, message).after_sending()
     }
-}
-
-/// A timer of the background runtime, since a reply may outlive the one that first polled it.
-pub(super) fn pause(duration: Duration) -> tokio::time::Sleep {
-    let _context = background::handle().enter();
-    tokio::time::sleep(duration)
 }

@@ -11,7 +11,6 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::member::Member;
-use super::round::pause;
 use crate::background;
 use crate::backoff::Backoff;
 use crate::memory_use::shrink_if_sparse;
@@ -79,7 +78,7 @@ impl Trails {
     pub fn turns_to_attempt(&self, attempt: &Attempt) -> Vec<Turn> {
         let mut bids = self.bids.lock();
         let (ends, _) =
-            (bids.entry(attempt.bid.id)).or_insert_with(|| (self.fresh_ends(), attempt.ttl));
+            (bids.entry(attempt.bid.id)).or_insert_with(|| (self.fresh_ends(), attempt.lease));
         next_turns(ends)
     }
 
@@ -130,7 +129,12 @@ pub(super) async fn release(
     mut release: Release,
     ttl: Duration,
 ) -> Result<bool, StoreError> {
-    let trace = turn.begin().await;
+    // The earlier request may be stuck with a runtime that is idle or blocked.
+    let trace = tokio::select! {
+        biased;
+        trace = turn.begin() => trace,
+        () = async { background::sleep(member.timeout()).await } => Trace::UNKNOWN,
+    };
     if !trace.is_known && release.done_for.is_none() {
         return Ok(false);
     }
@@ -149,7 +153,7 @@ pub(super) async fn release(
 async fn persist(member: Arc<Member>, release: Release, period: Duration) {
     let (start, mut retry) = (Instant::now(), RETRY);
     while start.elapsed() < period {
-        pause(retry.next_delay()).await;
+        background::sleep(retry.next_delay()).await;
         if member
             .attend(member.store.release(release.clone()))
             .await

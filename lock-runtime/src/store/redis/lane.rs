@@ -98,7 +98,6 @@ impl Courier {
         }
     }
 
-    /// Packs at once, so that batches are sent in order.
     fn deliver(self: Arc<Self>, operations: Vec<Operation>) -> impl Future<Output = ()> {
         let count = operations.len();
         let calls = batch::pack(&self.session, operations);

@@ -56,6 +56,10 @@ impl Operation {
             (Self::Acquire(_, responder), None) => {
                 respond(responder, success.map(|stamp| Verdict::Granted { stamp }));
             }
+            // The holder's grant may not count either, and an outage is never `Busy`.
+            (Self::Acquire(attempt, responder), Some(outcome @ Outcome::Refused { .. })) => {
+                respond(responder, success.and_then(|_| verdict(&attempt, outcome)));
+            }
             (Self::Acquire(attempt, responder), Some(outcome)) => {
                 respond(responder, verdict(&attempt, outcome));
             }

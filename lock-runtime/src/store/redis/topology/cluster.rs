@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use super::explain::parse;
 use super::routes::Shard;
 use super::slots::SLOT_COUNT;
-use super::{Address, Connector, Line, Routes, error_text};
+use super::{Address, Connector, Hotline, Routes, error_text};
 use crate::store::{Identity, StoreError};
 
 /// Calls report most changes, by a redirection or by going unanswered. This catches the rest.
@@ -105,7 +105,7 @@ struct Lookout {
     /// The nodes that the last lookup named, in the order in which to ask them.
     members: Vec<Address>,
     connector: Arc<Connector>,
-    lines: HashMap<Address, Line>,
+    lines: HashMap<Address, Hotline>,
 }
 
 impl Lookout {
@@ -153,7 +153,7 @@ impl Lookout {
         let mut lines = std::mem::take(&mut self.lines);
         for address in witnesses {
             let line = (lines.remove(address))
-                .unwrap_or_else(|| Line::new(address.clone(), &self.connector));
+                .unwrap_or_else(|| Hotline::new(address.clone(), &self.connector));
             self.lines.insert(address.clone(), line);
         }
         let mut answers: FuturesUnordered<_> = self.lines.values_mut().map(ask).collect();
@@ -179,7 +179,7 @@ impl Lookout {
     }
 }
 
-async fn ask(line: &mut Line) -> Result<View, StoreError> {
+async fn ask(line: &mut Hotline) -> Result<View, StoreError> {
     let [reply] = line
         .ask([redis::cmd("CLUSTER").arg("SLOTS").take()])
         .await?;

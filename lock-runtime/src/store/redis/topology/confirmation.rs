@@ -13,7 +13,7 @@ use super::explain::{parse, says_replica};
 use super::greeting::is_a_replica;
 use super::link::Link;
 use super::replicas::{Recount, Riders, replication_info, wait};
-use super::{Info, Line, Node, Topology, is_refusal};
+use super::{Hotline, Info, Node, Topology, is_refusal};
 use crate::store::{Severity, StoreError};
 
 /// A sentinel shows a failover for at least this long before it promotes a replica.
@@ -65,8 +65,8 @@ impl Topology {
         )
     }
 
-    fn line_to(&self, node: &Node) -> Line {
-        Line::new(node.address.clone(), &self.connector)
+    fn line_to(&self, node: &Node) -> Hotline {
+        Hotline::new(node.address.clone(), &self.connector)
     }
 
     /// Learns how many replicas to expect, before the first call to `node`.
@@ -210,7 +210,7 @@ impl Topology {
 }
 
 /// Counts the replicas that answer a `WAIT` for more of them than there can be.
-async fn count_blindly(mut line: Line) -> Result<u32, StoreError> {
+async fn count_blindly(mut line: Hotline) -> Result<u32, StoreError> {
     match line.ask([wait(u16::MAX.into())]).await? {
         [Value::ServerError(error)] if says_replica(&error) => Err(is_a_replica(&line.address)),
         [Value::ServerError(error)] if is_refusal(&error) => Ok(0),

@@ -1,4 +1,4 @@
-//! Connections: a [`Link`] carries locks, and a [`Line`] asks a server about itself.
+//! Connections: a [`Link`] carries locks, and a [`Hotline`] asks a server about itself.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
@@ -9,7 +9,7 @@ use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
 
 use super::greeting::Greeting;
-use super::replicas::Waits;
+use super::replicas::ReplicaWaits;
 use super::{Address, Connector, Node, Stream, Topology};
 use crate::store::StoreError;
 
@@ -44,7 +44,7 @@ struct State {
 /// A connection to a primary, from the moment it is asked for. It closes when dropped.
 pub(super) struct Link {
     pub node: Arc<Node>,
-    pub waits: Waits,
+    pub waits: ReplicaWaits,
     state: Arc<State>,
     _task: JoinSet<()>,
 }
@@ -61,7 +61,7 @@ impl Link {
         ));
         Arc::new(Self {
             node: Arc::clone(node),
-            waits: Waits::default(),
+            waits: ReplicaWaits::default(),
             state,
             _task: task,
         })
@@ -131,13 +131,13 @@ async fn drive(topology: Arc<Topology>, node: Arc<Node>, state: Arc<State>) {
 }
 
 /// A connection to any kind of server, for one caller, that reopens when it is next used.
-pub(crate) struct Line {
+pub(crate) struct Hotline {
     pub address: Address,
     connector: Arc<Connector>,
     open: Option<(MultiplexedConnection, JoinSet<()>)>,
 }
 
-impl Line {
+impl Hotline {
     pub fn new(address: Address, connector: &Arc<Connector>) -> Self {
         Self {
             address,

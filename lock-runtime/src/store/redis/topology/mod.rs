@@ -38,7 +38,7 @@ pub(crate) use credentials::CredentialSource;
 pub use credentials::Credentials;
 pub(crate) use explain::{error_text, explain, is_refusal};
 pub(crate) use greeting::{Info, Run};
-pub(crate) use link::Line;
+pub(crate) use link::Hotline;
 pub(crate) use links::Links;
 pub(crate) use node::{Address, Node};
 pub(crate) use routes::Routes;

@@ -97,14 +97,14 @@ pub(super) enum Recount {
 }
 
 /// The `WAIT`s of one connection. Each covers all that the connection wrote before it.
-pub(super) struct Waits {
+pub(super) struct ReplicaWaits {
     pipelined: Semaphore,
     started: AtomicU64,
     /// The number of the last shared one, and its reply.
     last_shared: tokio::sync::Mutex<(u64, Value)>,
 }
 
-impl Default for Waits {
+impl Default for ReplicaWaits {
     fn default() -> Self {
         Self {
             pipelined: Semaphore::new(PIPELINED_WAITS),

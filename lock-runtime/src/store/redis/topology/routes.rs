@@ -25,7 +25,7 @@ pub(super) struct Shard {
 }
 
 #[derive(Default)]
-pub(crate) struct Table {
+pub(crate) struct SlotTable {
     /// By slot. Outside a cluster there is one slot.
     owners: Vec<Option<Arc<Node>>>,
     nodes: HashMap<Address, Arc<Node>>,
@@ -37,7 +37,7 @@ pub(crate) struct Table {
     trouble: Option<StoreError>,
 }
 
-impl Table {
+impl SlotTable {
     fn node(&mut self, address: &Address) -> Arc<Node> {
         let entry = self.nodes.entry(address.clone());
         Arc::clone(entry.or_insert_with(|| Node::new(address.clone())))
@@ -54,7 +54,7 @@ enum Looking {
 }
 
 pub(crate) struct Routes {
-    table: watch::Sender<Table>,
+    table: watch::Sender<SlotTable>,
     slot_count: u16,
     looking: Mutex<Looking>,
     /// Asks the lookout for a lookup ahead of its schedule.
@@ -80,9 +80,9 @@ impl Routes {
         identity: Arc<Identity>,
     ) -> Arc<Self> {
         Arc::new(Self {
-            table: watch::Sender::new(Table {
+            table: watch::Sender::new(SlotTable {
                 owners: vec![None; slot_count.into()],
-                ..Table::default()
+                ..SlotTable::default()
             }),
             slot_count,
             looking: Mutex::new(lookout.map_or(Looking::No, Looking::NotYet)),
@@ -109,7 +109,7 @@ impl Routes {
     }
 
     /// Completes after each lookup, and each other change.
-    pub fn changes(&self) -> watch::Receiver<Table> {
+    pub fn changes(&self) -> watch::Receiver<SlotTable> {
         self.table.subscribe()
     }
 
@@ -152,7 +152,7 @@ impl Routes {
 
     async fn find<T>(
         self: &Arc<Self>,
-        read: impl Fn(&Table) -> Option<T>,
+        read: impl Fn(&SlotTable) -> Option<T>,
     ) -> Result<T, StoreError> {
         let mut changes = self.changes();
         if let Some(found) = read(&changes.borrow_and_update()) {

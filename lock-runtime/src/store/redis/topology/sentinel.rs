@@ -13,7 +13,7 @@ use tokio::time::sleep;
 
 use super::explain::parse;
 use super::routes::Shard;
-use super::{Address, Connector, Line, Routes, error_text};
+use super::{Address, Connector, Hotline, Routes, error_text};
 use crate::store::{Identity, Severity, StoreError};
 
 const LOOKUP_PERIOD: Duration = Duration::from_millis(500);
@@ -66,7 +66,7 @@ fn address_of(instance: &Instance) -> Option<Address> {
     })
 }
 
-async fn ask(line: &mut Line, name: &str) -> Result<View, StoreError> {
+async fn ask(line: &mut Hotline, name: &str) -> Result<View, StoreError> {
     let asked_at = Instant::now();
     let about = |subject| redis::cmd("SENTINEL").arg(subject).arg(name).take();
     let questions = [
@@ -146,7 +146,7 @@ fn about_login(sentinel: &Address, error: StoreError) -> StoreError {
 #[derive(Default)]
 struct Witness {
     /// Away while a question is open.
-    line: Option<Line>,
+    line: Option<Hotline>,
     open_since: Option<Instant>,
     last: Option<Result<View, StoreError>>,
 }
@@ -168,7 +168,7 @@ impl Witness {
     }
 }
 
-type Questions = JoinSet<(Line, Result<View, StoreError>)>;
+type Questions = JoinSet<(Hotline, Result<View, StoreError>)>;
 
 struct Lookout {
     name: Arc<str>,
@@ -209,7 +209,7 @@ impl Lookout {
             if witness.open_since.is_none() {
                 witness.open_since = Some(Instant::now());
                 let mut line =
-                    (witness.line.take()).unwrap_or_else(|| Line::new(address, &self.connector));
+                    (witness.line.take()).unwrap_or_else(|| Hotline::new(address, &self.connector));
                 let name = Arc::clone(&self.name);
                 questions.spawn(async move {
                     let answer = ask(&mut line, &name).await;
@@ -234,7 +234,7 @@ impl Lookout {
         known
     }
 
-    fn record(&mut self, line: Line, answer: Result<View, StoreError>) {
+    fn record(&mut self, line: Hotline, answer: Result<View, StoreError>) {
         if let Some(witness) = self.witnesses.get_mut(&line.address) {
             *witness = Witness {
                 line: Some(line),
