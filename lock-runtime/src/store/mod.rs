@@ -2,6 +2,7 @@
 
 pub(crate) mod memory;
 mod notices;
+mod open_releases;
 pub(crate) mod quorum;
 pub(crate) mod redis;
 mod request;
@@ -15,6 +16,7 @@ use futures_util::future::{BoxFuture, Either};
 use crate::report::{Finding, LockInfo};
 
 pub(crate) use notices::{Alarm, Inbox, Notice, Notices};
+pub(crate) use open_releases::{Mark, OpenReleases};
 pub(crate) use request::{
     Attempt, Bid, Key, Kind, QUEUE_TTL, Refusal, Release, Renewal, Severity, StoreError, Verdict,
 };

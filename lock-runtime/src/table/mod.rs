@@ -21,11 +21,10 @@ use crate::caller::Site;
 use crate::class::Class;
 use crate::clock::Clock;
 use crate::deadline::Deadline;
-use crate::store::{Identity, Key, SharedStore};
+use crate::store::{Identity, Key, OpenReleases, SharedStore};
 use crate::watchdog::Watchdog;
 pub(crate) use grant::Grant;
 use lines::Lines;
-use releases::Releases;
 use shutdown::Lifecycle;
 use waits::Waits;
 
@@ -38,7 +37,7 @@ pub(crate) struct Table {
     pub watchdog: Arc<Watchdog>,
     pub waits: Waits,
     lines: Lines,
-    releases: Releases,
+    releases: OpenReleases,
     lifecycle: Lifecycle,
     last_id: AtomicU64,
 }
@@ -75,7 +74,7 @@ impl Table {
             watchdog,
             waits: Waits::default(),
             lines: Lines::default(),
-            releases: Releases::default(),
+            releases: OpenReleases::default(),
             lifecycle: Lifecycle::default(),
             last_id: AtomicU64::new(0),
         })

@@ -1,89 +1,36 @@
 //! Releases that the store has not confirmed yet.
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use futures_util::future::Either;
-use parking_lot::Mutex;
-use smallvec::SmallVec;
-use tokio::sync::Notify;
 
 use super::Table;
 use crate::background;
 use crate::backoff::Backoff;
 use crate::deadline::Deadline;
-use crate::memory_use::shrink_if_sparse;
-use crate::store::{Key, Release, Reply, Severity, StoreError};
+use crate::store::{Mark, Release, Reply, Severity, StoreError};
 
 const RETRY: Backoff = Backoff::from_millis(10, 250);
-
-type Ids = SmallVec<[u64; 2]>;
-
-#[derive(Default)]
-pub(super) struct Releases {
-    bids: Mutex<HashMap<Key, Ids>>,
-    one_settled: Notify,
-}
-
-impl Releases {
-    pub fn is_empty(&self) -> bool {
-        self.bids.lock().is_empty()
-    }
-
-    pub fn has_pending(&self, key: &Key) -> bool {
-        self.bids.lock().contains_key(key)
-    }
-
-    /// Completes once the key's releases that are pending when it starts have ended.
-    pub async fn settled(&self, key: &Key) {
-        let awaited = self.bids.lock().get(key).cloned().unwrap_or_default();
-        let has_awaited = |pending: &Ids| pending.iter().any(|id| awaited.contains(id));
-        loop {
-            let one_settled = pin!(self.one_settled.notified());
-            if !self.bids.lock().get(key).is_some_and(has_awaited) {
-                return;
-            }
-            one_settled.await;
-        }
-    }
-
-    fn add(&self, key: &Key, bid: u64) {
-        self.bids.lock().entry(key.clone()).or_default().push(bid);
-    }
-
-    fn remove(&self, key: &Key, bid: u64) {
-        let mut bids = self.bids.lock();
-        if let Some(of_key) = bids.get_mut(key) {
-            of_key.retain(|id| *id != bid);
-            if of_key.is_empty() {
-                bids.remove(key);
-                shrink_if_sparse(&mut bids);
-            }
-        }
-        drop(bids);
-        self.one_settled.notify_waiters();
-    }
-}
 
 /// A release that must reach the store. Unless it has, dropping it sends it from the background,
 /// again and again until it gets through or no longer matters.
 pub(super) struct PendingRelease(Option<Unconfirmed>);
 
-/// A release, for as long as it is listed in [`Releases`].
+/// A release, for as long as it is among the table's open ones.
 struct Unconfirmed {
     table: Arc<Table>,
     release: Release,
+    mark: Mark,
     /// By the end of this the key has expired, and any done marker would have.
     matters_for: Duration,
 }
 
 impl PendingRelease {
     pub fn new(table: &Arc<Table>, release: Release, ttl: Duration) -> Self {
-        table.releases.add(&release.bid.key, release.bid.id);
         Self(Some(Unconfirmed {
             table: Arc::clone(table),
+            mark: table.releases.open(&release.bid.key),
             matters_for: ttl.max(release.done_for.unwrap_or_default()) + table.timeout,
             release,
         }))
@@ -152,7 +99,6 @@ impl Unconfirmed {
 
 impl Drop for Unconfirmed {
     fn drop(&mut self) {
-        let bid = &self.release.bid;
-        self.table.releases.remove(&bid.key, bid.id);
+        self.table.releases.close(&self.release.bid.key, self.mark);
     }
 }

@@ -31,7 +31,7 @@ impl Table {
         let _counted = self.lifecycle.count_request();
         let closed = pin!(self.lifecycle.closed());
         let waiting = pin!(async {
-            let follows_release = self.releases.has_pending(&want.key);
+            let follows_release = self.releases.latest(&want.key).is_some();
             let mut waiter = Waiter::new(self, want);
             match waiter.try_at_once().await {
                 Some(Ok(grant)) => Ok(grant),

@@ -182,11 +182,11 @@ fn every_key_has_a_ttl_and_few_outlast_their_locks() {
         }
 
         let marks = store.deployment().owners("{slot}").len();
+        let own = [store.prefix.as_bytes(), b"\xff"].concat();
         eventually("only the token marks are left", async || {
-            keys().len() <= marks
+            let keys = keys();
+            keys.len() <= marks && keys.iter().all(|key| key.starts_with(&own))
         })
         .await;
-        let own = [store.prefix.as_bytes(), b"\xff"].concat();
-        assert!(keys().iter().all(|key| key.starts_with(&own)));
     });
 }

@@ -8,7 +8,7 @@ use futures_util::StreamExt;
 use super::member::{Member, Members};
 use super::round::{Pending, Round};
 use super::trail::{Trails, Turn};
-use crate::store::{Attempt, Bid, Refusal, Release, StoreError, Verdict};
+use crate::store::{Attempt, Bid, Mark, Refusal, Release, StoreError, Verdict};
 
 /// Rivals that split the votes come back at random within this, times the number of the attempt.
 const SPLIT_PAUSE: Duration = Duration::from_millis(2);
@@ -18,6 +18,7 @@ async fn vote(
     member: Arc<Member>,
     mut turn: Turn,
     attempt: Attempt,
+    own_release: Option<Mark>,
 ) -> Result<Verdict, StoreError> {
     let mut trace = turn.begin().await;
     let queues = attempt.queue;
@@ -26,7 +27,14 @@ async fn vote(
             "it has left earlier requests unanswered",
         ))
     } else {
-        member.attend(member.store.acquire(attempt)).await
+        let asked = async {
+            member
+                .releases
+                .closed_through(&attempt.bid.key, own_release)
+                .await;
+            member.store.acquire(attempt).await
+        };
+        member.attend(asked).await
     };
     trace.has_granted = matches!(answer, Ok(Verdict::Granted { .. }));
     trace.has_straggler |= answer.as_ref().is_err_and(|error| error.may_have_run);
@@ -64,10 +72,9 @@ impl Election {
     pub fn call(members: &Members, attempt: Attempt, turns: Vec<Turn>) -> Self {
         let mut votes = Round::new(members);
         for (node, turn) in turns.into_iter().enumerate() {
-            votes.add(
-                node,
-                vote(Arc::clone(&members[node]), turn, attempt.clone()),
-            );
+            let member = Arc::clone(&members[node]);
+            let own_release = member.releases.latest(&attempt.bid.key);
+            votes.add(node, vote(member, turn, attempt.clone(), own_release));
         }
         Self {
             members: members.clone(),

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::store::redis::topology::{Address, Topology};
-use crate::store::{Reply, SharedStore, StoreError};
+use crate::store::{OpenReleases, SharedStore, StoreError};
 
 /// A node that has answered nothing for this long is not waited for unless it is needed.
 const LAG_LIMIT: Duration = Duration::from_millis(100);
@@ -17,6 +17,8 @@ const BACKLOG_LIMIT: usize = 1024;
 
 pub(super) struct Member {
     pub store: SharedStore,
+    /// The quorum answers before this node has, and the next attempt must not overtake these.
+    pub releases: OpenReleases,
     topology: Arc<Topology>,
     backlog: Mutex<Backlog>,
 }
@@ -31,6 +33,7 @@ impl Member {
     pub fn new(store: SharedStore, topology: Arc<Topology>) -> Arc<Self> {
         Arc::new(Self {
             store,
+            releases: OpenReleases::default(),
             topology,
             backlog: Mutex::default(),
         })
@@ -45,7 +48,10 @@ impl Member {
     }
 
     /// Awaits one of this node's replies, and keeps track of its silence.
-    pub async fn attend<T>(&self, reply: Reply<T>) -> Result<T, StoreError> {
+    pub async fn attend<T>(
+        &self,
+        reply: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
         {
             let mut backlog = self.backlog.lock();
             backlog.open += 1;

@@ -96,7 +96,14 @@ impl Store for QuorumStore {
         let mut round = Round::new(&self.members);
         for (index, turn) in turns.into_iter().enumerate() {
             let member = Arc::clone(&self.members[index]);
-            round.add(index, trail::release(member, turn, release.clone(), ttl));
+            let (key, release) = (release.bid.key.clone(), release.clone());
+            let mark = member.releases.open(&key);
+            // A round is seen through even if it is dropped.
+            round.add(index, async move {
+                let answer = trail::release(Arc::clone(&member), turn, release, ttl).await;
+                member.releases.close(&key, mark);
+                answer
+            });
         }
         requested(async move {
             round.hear_majority().await?;

@@ -45,13 +45,15 @@ struct State {
 pub(super) struct Link {
     pub node: Arc<Node>,
     pub waits: ReplicaWaits,
+    /// How many links to the node in a row were given up before they had opened.
+    pub false_starts: u32,
     state: Arc<State>,
     _task: JoinSet<()>,
 }
 
 impl Link {
     /// Starts to connect, on the current runtime.
-    pub fn open(topology: &Arc<Topology>, node: &Arc<Node>) -> Arc<Self> {
+    pub fn open(topology: &Arc<Topology>, node: &Arc<Node>, false_starts: u32) -> Arc<Self> {
         let state = Arc::<State>::default();
         let mut task = JoinSet::new();
         task.spawn(drive(
@@ -62,6 +64,7 @@ impl Link {
         Arc::new(Self {
             node: Arc::clone(node),
             waits: ReplicaWaits::default(),
+            false_starts,
             state,
             _task: task,
         })

@@ -88,8 +88,12 @@ impl Links {
         if let Some(link) = open.iter().find(usable) {
             return Arc::clone(link);
         }
+        let unopened = open
+            .iter()
+            .find(|link| Arc::ptr_eq(&link.node, node) && !link.is_open());
+        let false_starts = unopened.map_or(0, |link| link.false_starts.saturating_add(1));
         open.retain(|link| !link.is_retired());
-        let link = Link::open(&self.topology, node);
+        let link = Link::open(&self.topology, node, false_starts);
         open.push(Arc::clone(&link));
         link
     }
@@ -103,7 +107,15 @@ impl Links {
         mut exchange: Pin<&mut impl Future<Output = Result<T, StoreError>>>,
     ) -> Result<T, StoreError> {
         let timeout = self.topology.timeout();
-        let patience = patience.unwrap_or(timeout).min(timeout);
+        // Handshakes that are cut short again and again would keep a slow server from ending any.
+        let stretch = if link.is_open() {
+            1
+        } else {
+            2_u32.saturating_pow(link.false_starts)
+        };
+        let patience = patience.map_or(timeout, |patience| {
+            patience.saturating_mul(stretch).min(timeout)
+        });
         let mut waited = Duration::ZERO;
         while waited < timeout {
             let limit = if waited < patience { patience } else { timeout };
