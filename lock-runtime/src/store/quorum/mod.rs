@@ -109,9 +109,8 @@ impl Store for QuorumStore {
             round.hear_majority().await?;
             let members = round.members().clone();
             let was_gone = |round: &Round<bool>| round.count(|&held| !held) > members.spare();
-            let is_clear = |round: &Round<bool>| {
-                was_gone(round) || round.count(|&held| held) >= members.majority()
-            };
+            // Nodes that never had the bid answer at once, and say nothing of one that granted it.
+            let is_clear = |round: &Round<bool>| round.count(|&held| held) >= members.majority();
             // While nodes are young, the next holder needs every one of them.
             if members.has_young(ttl) {
                 while round.hear().await {}
