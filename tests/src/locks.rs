@@ -95,12 +95,10 @@ pub async fn await_waiters(client: &Client, count: usize) {
         wait.is_some()
     })
     .await;
-    // A round trip that starts after the attempt was sent ends after it has arrived.
+    // A later attempt travels behind the waiter's, so its answer shows that that has arrived.
     let key = wait.expect("it waits").key;
-    for _ in 0..2 {
-        sleep(ms(10)).await;
-        client.inspect(&key).await.expect("the server answers");
-    }
+    sleep(ms(20)).await;
+    client.lock(key).assert_busy().await;
 }
 
 /// Waits until the server has no holder of `key`.

@@ -22,13 +22,13 @@ const USAGE: &str = "usage: fault-test long [SEED] | short TOPOLOGY [SEED] | pla
 fn main() -> Result<ExitCode> {
     let args: Vec<_> = std::env::args().skip(1).collect();
     let seed = |given: &[&str]| given.first().map_or(Ok(1), |seed| seed.parse());
-    let plans = match *args.iter().map(String::as_str).collect::<Vec<_>>() {
+    let lanes = match *args.iter().map(String::as_str).collect::<Vec<_>>() {
         ["long", ref rest @ ..] => Plan::long(seed(rest)?),
         ["short", name, ref rest @ ..] => {
             let topology = Topology::ALL.into_iter().find(|t| t.name() == name);
-            vec![Plan::short(topology.context(USAGE)?, seed(rest)?)]
+            vec![vec![Plan::short(topology.context(USAGE)?, seed(rest)?)]]
         }
-        ["plant", bug] => vec![Plan::planted(serde_json::from_value(bug.into())?)],
+        ["plant", bug] => vec![vec![Plan::planted(serde_json::from_value(bug.into())?)]],
         ["worker", settings] => {
             worker::run(serde_json::from_str(settings)?)?;
             return Ok(ExitCode::SUCCESS);
@@ -36,22 +36,19 @@ fn main() -> Result<ExitCode> {
         _ => bail!(USAGE),
     };
 
-    let passed = thread::scope(|scope| {
-        let start = |plan: &'_ Plan| {
-            let plan = *plan;
-            scope.spawn(move || {
-                let report = plan.run();
-                println!("{plan}\n{report}");
-                report.violations.is_empty()
-            })
-        };
-        let runs: Vec<_> = plans.iter().map(start).collect();
-        let outcomes: Vec<_> = runs.into_iter().map(|run| run.join().ok()).collect();
-        outcomes.iter().all(|&outcome| outcome == Some(true))
-    });
+    let start = |lane: Vec<Plan>| thread::spawn(|| lane.into_iter().filter(fails).count());
+    let runs: Vec<_> = lanes.into_iter().map(start).collect();
+    let failures: Vec<_> = runs.into_iter().map(|run| run.join().ok()).collect();
+    let passed = failures.iter().all(|&count| count == Some(0));
     Ok(if passed {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE
     })
+}
+
+fn fails(plan: &Plan) -> bool {
+    let report = plan.run();
+    println!("{plan}\n{report}");
+    !report.violations.is_empty()
 }

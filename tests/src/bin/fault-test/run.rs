@@ -40,24 +40,34 @@ impl Plan {
             seed,
             think: ms(40),
             bug: None,
-            cold_tasks: 3,
+            cold_tasks: 6,
             faults: FaultKind::all_for(topology).len(),
             acquisitions: 0,
             failover_limit: FAILOVER_LIMIT + SLACK,
         }
     }
 
-    /// Together, at least 1,000,000 acquisitions through at least 225 faults.
-    pub fn long(seed: u64) -> Vec<Self> {
-        let plan = |topology| Self {
-            think: ms(60),
-            cold_tasks: 64,
-            faults: 45,
-            acquisitions: 200_000,
+    /// Together, at least 1,000,000 acquisitions through at least 213 faults. They are in two
+    /// lanes that run side by side, which is as much as two cores bear.
+    pub fn long(seed: u64) -> Vec<Vec<Self>> {
+        let plan = |topology, faults, acquisitions| Self {
+            cold_tasks: 128,
+            faults,
+            acquisitions,
             failover_limit: FAILOVER_LIMIT,
             ..Self::short(topology, seed)
         };
-        Topology::ALL.map(plan).into()
+        vec![
+            vec![
+                plan(Topology::Cluster, 48, 300_000),
+                plan(Topology::Standalone, 48, 200_000),
+                plan(Topology::Tls, 24, 100_000),
+            ],
+            vec![
+                plan(Topology::Sentinel, 45, 250_000),
+                plan(Topology::Quorum, 48, 150_000),
+            ],
+        ]
     }
 
     pub fn planted(bug: Bug) -> Self {

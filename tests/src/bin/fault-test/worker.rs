@@ -9,7 +9,7 @@ use anyhow::Result;
 use fastrand::Rng;
 use lock_runtime::{Client, Lease, LockError, LockGuard, LockRequest};
 use lock_tests::Access;
-use lock_tests::locks::ms;
+use lock_tests::locks::{Ask, ms};
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Script};
 use serde::{Deserialize, Serialize};
@@ -27,6 +27,8 @@ pub const PROBE_KEY: &str = "{probe}";
 
 /// A lease that some holders overstay on purpose, so that they write and release late.
 const OVERSTAYED: Duration = ms(100);
+
+const BEAT_MS: u64 = 125;
 
 /// The protected resource: it takes a write unless it has seen a higher token for one of its keys.
 static CHECKED_WRITE: LazyLock<Script> =
@@ -87,11 +89,7 @@ pub async fn run(settings: Settings) -> Result<()> {
         tasks.spawn(async move {
             while !worker.finishing.load(Relaxed) {
                 worker.call(role, &mut rng).await;
-                let think = match role {
-                    Role::Probe | Role::Once => ms(40),
-                    _ => worker.settings.think,
-                };
-                sleep(think.mul_f64(rng.f64())).await;
+                sleep(worker.pause(role, &mut rng)).await;
             }
         });
     }
@@ -156,6 +154,15 @@ impl Worker {
         }));
     }
 
+    fn pause(&self, role: Role, rng: &mut Rng) -> Duration {
+        match role {
+            // These all start on one beat, so that their requests travel in batches.
+            Role::Cold => ms(BEAT_MS - u64::from(now().subsec_millis()) % BEAT_MS),
+            Role::Probe | Role::Once => ms(rng.u64(..40)),
+            _ => self.settings.think.mul_f64(rng.f64()),
+        }
+    }
+
     fn request(&self, role: Role, keys: &[String]) -> LockRequest {
         let request = match keys {
             [key] => self.client.lock(key),
@@ -173,10 +180,11 @@ impl Worker {
         }
     }
 
-    /// A round trip that starts after an attempt was sent ends after the attempt has arrived.
+    /// A second attempt travels behind the first, so its refusal shows that the first has arrived.
     async fn note_arrival<T>(&self, key: &str, queued: &mut Option<Duration>) -> T {
         sleep(ms(2)).await;
-        if self.client.inspect(key).await.is_ok() {
+        let second = self.client.lock(key).fair().attempt().await.map(drop);
+        if let Err(LockError::Busy { .. }) = second {
             *queued = Some(now());
         }
         std::future::pending().await
@@ -266,7 +274,7 @@ fn keys(role: Role, rng: &mut Rng) -> Vec<String> {
     let [hot, long, _, shared, places, fair] = CONTENDED_KEYS.map(String::from);
     let key = match role {
         Role::Hot => hot,
-        Role::Cold => format!("cold:{}", rng.u16(..1000)),
+        Role::Cold => format!("cold:{}", rng.u16(..10_000)),
         Role::Long => long,
         Role::Transfer => {
             let mut keys: Vec<_> = (0..4).map(|n| format!("account:{n}")).collect();
