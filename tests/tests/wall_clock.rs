@@ -28,7 +28,7 @@ fn worker(server: &Server, hours_off: i64) -> Process {
 fn clients_whose_clocks_are_an_hour_off_lock_as_any_other() {
     let server = Server::start();
     let [ahead, behind] = [1, -1].map(|hours_off| worker(&server, hours_off));
-    let mut last_token = 0;
+    let mut last_token = 0_i64;
     let mut expect_turn = |worker: &Process| {
         let token = worker.expect("held").parse().unwrap();
         assert!(token > std::mem::replace(&mut last_token, token));
