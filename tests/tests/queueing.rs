@@ -29,7 +29,8 @@ async fn a_process_whose_waiters_keep_timing_out_still_gets_its_turns() {
     let server = Server::new();
     let turns: [Arc<AtomicU32>; 3] = Default::default();
     let mut tasks = JoinSet::new();
-    for turns in turns[1..].iter().cloned() {
+    for turns in &turns[1..] {
+        let turns = Arc::clone(turns);
         let request = server.client().lock("hot").wait_forever();
         tasks.spawn(async move {
             loop {
