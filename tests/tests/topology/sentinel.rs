@@ -70,7 +70,7 @@ fn fail_over_by(fault: impl Fn(&Sentinel, &Server)) {
     fault(&topology, old);
     let waiting = client.clone();
     let waiter = runtime.spawn(async move { hold(&waiting, "free").await });
-    topology.await_primary_other_than(old.port());
+    let new = topology.await_primary_other_than(old.port());
     let stopwatch = Stopwatch::start();
     let granted = runtime.block_on(waiter).unwrap();
     stopwatch.assert_recovered("the announcement");
@@ -78,7 +78,7 @@ fn fail_over_by(fault: impl Fn(&Sentinel, &Server)) {
     assert!(granted.token() > guard.token());
     runtime.block_on(await_busy(&open(topology.url()), "held"));
     runtime.block_on(guard.release()).unwrap();
-    assert!(!topology.primary().exists("lock:held"));
+    assert!(!new.exists("lock:held"));
 }
 
 #[test]
