@@ -15,10 +15,9 @@ import java.util.logging.ConsoleHandler;
 import java.util.logging.Level;
 import java.util.logging.Logger;
 import org.redisson.Redisson;
-import org.redisson.api.RBucket;
+import org.redisson.api.RAtomicLong;
 import org.redisson.api.RLock;
 import org.redisson.api.RedissonClient;
-import org.redisson.client.codec.StringCodec;
 import org.redisson.config.Config;
 
 /**
@@ -128,7 +127,8 @@ public final class Driver {
   }
 
   private void increment(String key) {
-    RBucket<String> counter = client.getBucket(key, StringCodec.INSTANCE);
-    counter.set(Long.toString(Long.parseLong(counter.get()) + 1));
+    RAtomicLong counter = client.getAtomicLong(key);
+    // Adding nothing reads on the primary. Redisson sends a plain read to a replica, which may lag.
+    counter.set(counter.addAndGet(0) + 1);
   }
 }
