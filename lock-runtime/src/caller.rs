@@ -1,9 +1,12 @@
 //! Who asked for a lock, and from where.
 
 use std::fmt;
+use std::hash::BuildHasher;
+use std::num::NonZeroU64;
 use std::panic::Location;
-use std::thread::{self, ThreadId};
+use std::thread;
 
+use foldhash::fast::FixedState;
 use tokio::task;
 
 /// The place in the program that asks for a lock.
@@ -24,14 +27,14 @@ impl fmt::Display for Site {
     }
 }
 
+/// A task, or outside one a thread. Every hold has one, so it is a hash, which is half the size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Caller {
-    Task(task::Id),
-    Thread(ThreadId),
-}
+pub(crate) struct Caller(NonZeroU64);
 
 impl Caller {
     pub fn current() -> Self {
-        task::try_id().map_or_else(|| Self::Thread(thread::current().id()), Self::Task)
+        let id = task::try_id().ok_or_else(|| thread::current().id());
+        let hash = FixedState::default().hash_one(id);
+        Self(NonZeroU64::new(hash).unwrap_or(NonZeroU64::MIN))
     }
 }

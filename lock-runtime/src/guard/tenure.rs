@@ -1,10 +1,11 @@
 //! The keys behind one guard: those it owns, and those it has re-entered.
 
 use std::pin::pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join_all, select_all};
+use once_cell::race::OnceBox;
 use smallvec::SmallVec;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -30,7 +31,7 @@ pub(crate) type Claims = SmallVec<[Claim; 1]>;
 pub(crate) struct Claim {
     source: Source,
     /// Admits the calls that re-enter this claim: one at a time, or readers together.
-    gate: OnceLock<Arc<Semaphore>>,
+    gate: OnceBox<Arc<Semaphore>>,
 }
 
 enum Source {
@@ -147,7 +148,7 @@ impl Claim {
     fn new(source: Source) -> Self {
         Self {
             source,
-            gate: OnceLock::new(),
+            gate: OnceBox::new(),
         }
     }
 
@@ -204,7 +205,7 @@ impl Outer {
     }
 
     pub async fn reenter(self, kind: Kind, deadline: Deadline) -> Result<Claim, Failure> {
-        let new_gate = || Arc::new(Semaphore::new(GATE_PERMITS as usize));
+        let new_gate = || Box::new(Arc::new(Semaphore::new(GATE_PERMITS as usize)));
         let gate = Arc::clone(self.claim().gate.get_or_init(new_gate));
         let permits = if kind == Kind::Read { 1 } else { GATE_PERMITS };
         // An async acquire may yield to the scheduler although the gate is open.

@@ -1,6 +1,7 @@
 //! One key that the server has granted to this client.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -19,7 +20,6 @@ pub(crate) struct Hold {
     pub key: Key,
     pub id: u64,
     state: Mutex<State>,
-    on_loss: Notify,
 }
 
 pub(crate) struct State {
@@ -33,6 +33,8 @@ pub(crate) struct State {
     /// An attempt for this hold went unanswered, and may still reach the server.
     pub has_straggler: bool,
     pub is_done: bool,
+    /// Made when someone first waits for it.
+    on_loss: Option<Arc<Notify>>,
     pub(super) is_failing: bool,
     /// Where the hold stands in the watchdog's schedule.
     pub(super) next_visit: Moment,
@@ -93,10 +95,10 @@ impl Hold {
                 turn_ends,
                 has_straggler: false,
                 is_done: false,
+                on_loss: None,
                 is_failing: false,
                 next_visit: Moment::NEVER,
             }),
-            on_loss: Notify::new(),
         }
     }
 
@@ -147,14 +149,17 @@ impl Hold {
             return;
         }
         state.status = Status::Lost(reason);
-        let site = state.tenant.site;
+        let (site, on_loss) = (state.tenant.site, state.on_loss.take());
         drop(state);
-        self.on_loss.notify_waiters();
+        if let Some(on_loss) = on_loss {
+            on_loss.notify_waiters();
+        }
         telemetry::lost(site, &self.key, reason);
     }
 
     pub async fn lost(&self) {
-        let notified = pin!(self.on_loss.notified());
+        let on_loss = Arc::clone(self.state().on_loss.get_or_insert_default());
+        let notified = pin!(on_loss.notified());
         if self.state().status == Status::Held {
             notified.await;
         }

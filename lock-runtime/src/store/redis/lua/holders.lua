@@ -26,16 +26,19 @@ local function reader_mode(key)
   return stays_in_slot and try('EXISTS', reader_key(key, '', 1)) == 0 and 'read' or PRIVATE_READ
 end
 
-local function extend(key, field, mode, ttl)
+-- `is_alone` says that the lock is new, so that no other holder's lease need be kept.
+local function extend(key, field, mode, ttl, is_alone)
   if not is_shared(mode) then
     call('PEXPIRE', key, ttl)
     return
   end
   local leases = own .. 'leases:' .. key
+  local left = is_alone and 0 or call('PTTL', key)
+  local longest = left > tonumber(ttl) and digits(left) or ttl
   -- Always a write: a full server then takes the rest, and replicas have something to confirm.
-  call('PEXPIRE', key, digits(math.max(call('PTTL', key), tonumber(ttl))))
+  call('PEXPIRE', key, longest)
   call('ZADD', leases, digits(now() + ttl), field)
-  keep_at_least(leases, ttl)
+  call('PEXPIRE', leases, longest)
   if mode == 'read' then
     call('SET', reader_key(key, field, 1), '1', 'PX', ttl)
   end
@@ -43,16 +46,17 @@ end
 
 -- `mode` is the lock's present one, or nil if it is free.
 local function enter(key, field, kind, mode, ttl)
+  local is_new = not mode
   if kind == 'mutex' then
     call('HSET', key, field, '1')
   else
-    if not mode and is_shared(kind) then
+    if is_new and is_shared(kind) then
       call('DEL', own .. 'leases:' .. key)
     end
     mode = mode or kind == 'read' and reader_mode(key) or kind
     call('HSET', key, 'mode', mode, field, '1')
   end
-  extend(key, field, mode or kind, ttl)
+  extend(key, field, mode or kind, ttl, is_new)
 end
 
 local function has_room(key, kind, mode)
@@ -108,13 +112,15 @@ local function leave(key, field, kind)
   elseif kind == 'mutex' then
     return true, true
   end
-  local mode = call('HGET', key, 'mode')
-  if is_shared(kind) then
-    call('ZREM', own .. 'leases:' .. key, field)
-    if mode == 'read' then
-      try('DEL', reader_key(key, field, 1))
-    end
+  local mode, leases = kind == 'read' and call('HGET', key, 'mode') or kind, own .. 'leases:' .. key
+  if mode == 'read' then
+    try('DEL', reader_key(key, field, 1))
   end
+  if call('HLEN', key) <= 1 then
+    call('DEL', key, leases)
+    return true, true
+  end
+  call('ZREM', leases, field)
   return true, sweep(key, mode)
 end
 
