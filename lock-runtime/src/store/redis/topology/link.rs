@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 
+use futures_util::FutureExt;
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{AsyncConnectionConfig, Cmd, Pipeline, RedisConnectionInfo, RedisError, Value};
 use tokio::sync::SetOnce;
@@ -91,6 +92,19 @@ impl Link {
     pub async fn ask(&self, command: &Cmd) -> Result<Value, StoreError> {
         let reply = self.opened().await?.send_packed_command(command).await;
         reply.map_err(|error| self.failed(&error))
+    }
+
+    /// Sends a command whose reply does not matter. Valkey 9.1 can leave a call that came in behind
+    /// a `WAIT` unread until more bytes arrive (valkey-io/valkey#4531).
+    pub fn prod(&self) {
+        if let Some(Ok(connection)) = self.state.opened.get() {
+            let mut command = redis::cmd("TIME");
+            command.set_no_response(true);
+            let _ = connection
+                .clone()
+                .send_packed_command(&command)
+                .now_or_never();
+        }
     }
 
     pub async fn ask_all(&self, commands: &Pipeline) -> Result<Vec<Value>, StoreError> {

@@ -124,6 +124,9 @@ impl Links {
                 return outcome;
             }
             self.topology.routes.look_again();
+            if !link.node.replicas.stands_alone() {
+                link.prod();
+            }
             if waited >= patience {
                 link.retire();
             }
