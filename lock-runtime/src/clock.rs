@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 
 use tokio::runtime::Handle;
 
+use crate::background;
+
 /// Nanoseconds since a [`Clock`] started. Half the size of an `Instant`, and it saturates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Moment(u64);
@@ -62,6 +64,11 @@ impl Clock {
 
     pub fn runtime(&self) -> Option<&Handle> {
         self.runtime.as_ref()
+    }
+
+    /// The library's runtime, unless another one's timers keep this time.
+    pub fn timers(&self) -> &Handle {
+        self.runtime().unwrap_or_else(|| background::handle())
     }
 
     pub fn now(&self) -> Moment {

@@ -76,6 +76,23 @@ async fn a_lock_handed_to_a_future_that_nobody_polls_is_taken_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_lock_that_is_taken_back_in_an_outage_is_released_after_it() {
+    let server = Server::new();
+    let client = server.client();
+    let holder = client.lock("key").acquire().await.unwrap();
+    let mut stalled = pin!(client.lock("key").wait_forever().acquire());
+    assert!((&mut stalled).now_or_never().is_none());
+    holder.release().await.unwrap();
+
+    server.set_down(true);
+    sleep(ms(500)).await;
+    server.set_down(false);
+
+    let rival = server.client().lock("key").wait(ms(500));
+    drop(rival.acquire().await.unwrap());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_front_waiter_that_nobody_polls_is_overtaken() {
     let server = Server::new();
     let client = server.client();
@@ -108,6 +125,26 @@ async fn a_lock_won_after_a_long_wait_survives_an_immediate_outage() {
         server.set_down(false);
         guard.release().await.unwrap();
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn behind_brief_holders_a_long_waiter_starts_without_asking_the_server() {
+    let server = Server::new();
+    let holder = server.client().lock("key").fair().acquire().await.unwrap();
+    let wait = || tokio::spawn(server.client().lock("key").fair().acquire());
+    let brief = wait();
+    sleep(ms(1)).await;
+    let last = wait();
+    sleep(ms(2000)).await;
+    holder.release().await.unwrap();
+    brief.await.unwrap().unwrap().release().await.unwrap();
+
+    server.set_down(true);
+    let guard = last.await.unwrap().unwrap();
+    server.set_down(false);
+
+    sleep(ms(300)).await;
+    assert!(guard.remaining() > Duration::from_secs(29), "{guard:?}");
 }
 
 #[tokio::test]

@@ -104,6 +104,27 @@ async fn a_plain_call_is_named_by_its_call_site() {
     assert_eq!(metric("hold_seconds_count", &site, ""), Some(1.0));
 }
 
+#[test]
+fn each_local_recorder_gets_its_own_samples() {
+    observe();
+    let request = Server::new().client().lock("local");
+    for cycles in 1..50 {
+        let recorder = PrometheusBuilder::new().build_recorder();
+        metrics::with_local_recorder(&recorder, || {
+            for _ in 0..cycles {
+                drop(request.clone().acquire_blocking().unwrap());
+            }
+        });
+        drop(request.clone().acquire_blocking().unwrap());
+
+        let page = recorder.handle().render();
+        let count = page
+            .lines()
+            .find(|line| line.contains("hold_seconds_count"));
+        assert!(count.unwrap().ends_with(&format!(" {cycles}")), "{page}");
+    }
+}
+
 #[distributed_lock(key = "troubled:{id}")]
 async fn troubled(id: &str) -> Result<(), LockError> {
     std::future::pending().await

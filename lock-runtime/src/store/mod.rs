@@ -6,6 +6,7 @@ mod open_releases;
 pub(crate) mod quorum;
 pub(crate) mod redis;
 mod request;
+mod retry;
 
 use std::any::Any;
 use std::future::{self, Ready};
@@ -20,13 +21,14 @@ pub(crate) use open_releases::{Mark, OpenReleases};
 pub(crate) use request::{
     Attempt, Bid, Key, Kind, QUEUE_TTL, Refusal, Release, Renewal, Severity, StoreError, Verdict,
 };
+pub(crate) use retry::{PROMPT_RETRY, persist};
 
 /// How many renewals the watchdog asks for together, which a store should send together.
 pub(crate) const RENEWALS_PER_BATCH: usize = 576;
 
 /// A store's answer: given on the spot, or by a request that is sent when the reply is first
-/// polled, over a connection of the runtime that polls it. It ends within the client's timeout,
-/// and may be polled after that runtime has stopped.
+/// polled, over a connection of the runtime that polls it. It may be polled elsewhere later,
+/// even after that runtime has stopped.
 pub(crate) type Reply<T> =
     Either<Ready<Result<T, StoreError>>, BoxFuture<'static, Result<T, StoreError>>>;
 
@@ -63,7 +65,10 @@ pub(crate) trait Store: Send + Sync {
     fn release(&self, release: Release) -> Reply<bool>;
 
     /// Makes every later grant of `key` carry a stamp above `stamp`.
-    fn raise_stamp(&self, key: Key, stamp: u64) -> Reply<()>;
+    /// A store that [has one stamp](Self::has_one_stamp) is there already.
+    fn raise_stamp(&self, _key: Key, _stamp: u64) -> Reply<()> {
+        answered(Ok(()))
+    }
 
     /// Starts listening for wake-ups if need be, and tells whether they are known to arrive.
     fn listen(&self) -> bool;
@@ -78,6 +83,12 @@ pub(crate) trait Store: Send + Sync {
     /// Whether the store can keep one order of arrival and one count of holders for a key. If not,
     /// every bid that has made an attempt must be released, and an error spends the bid.
     fn has_one_authority(&self) -> bool {
+        true
+    }
+
+    /// Whether a reply ends within the client's timeout, so that its caller needs no timer. One
+    /// that takes several requests in a row does not.
+    fn replies_in_time(&self) -> bool {
         true
     }
 

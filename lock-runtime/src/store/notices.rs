@@ -1,6 +1,8 @@
 //! What a store tells its client unasked. Any notice may be lost or late.
 
+use std::collections::VecDeque;
 use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
@@ -8,6 +10,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::memory_use::shrink_if_sparse;
+
+const MOST_UNCLAIMED: usize = 512;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Notice {
@@ -58,31 +62,59 @@ impl Inbox {
 
 #[derive(Default)]
 pub(crate) struct Notices {
-    inboxes: Mutex<HashMap<u64, Arc<Inbox>>>,
+    post: Mutex<Post>,
+    general_nudges: AtomicU64,
     on_alarm: OnceLock<Box<dyn Fn(Alarm) + Send + Sync>>,
 }
 
+#[derive(Default)]
+struct Post {
+    inboxes: HashMap<u64, Arc<Inbox>>,
+    /// The latest notices for bids without an inbox. Most bids never wait, so one gets its inbox
+    /// only when it is refused, and a notice can overtake that answer.
+    unclaimed: VecDeque<(u64, Notice)>,
+}
+
 impl Notices {
-    pub fn open(&self, bid: u64) -> Arc<Inbox> {
-        Arc::clone(self.inboxes.lock().entry(bid).or_default())
+    /// To be read before an attempt is sent, and given to [`open`](Self::open).
+    pub fn general_nudges(&self) -> u64 {
+        self.general_nudges.load(SeqCst)
+    }
+
+    pub fn open(&self, bid: u64, general_nudges: u64) -> Arc<Inbox> {
+        let mut post = self.post.lock();
+        let inbox = Arc::clone(post.inboxes.entry(bid).or_default());
+        if general_nudges != self.general_nudges() {
+            inbox.put(Notice::Nudge);
+        } else if let Some((_, notice)) = post.unclaimed.iter().rfind(|(about, _)| *about == bid) {
+            inbox.put(*notice);
+        }
+        inbox
     }
 
     pub fn close(&self, bid: u64) {
-        let mut inboxes = self.inboxes.lock();
+        let inboxes = &mut self.post.lock().inboxes;
         inboxes.remove(&bid);
-        shrink_if_sparse(&mut inboxes);
+        shrink_if_sparse(inboxes);
     }
 
     pub fn send(&self, bid: u64, notice: Notice) {
-        let inbox = self.inboxes.lock().get(&bid).cloned();
-        if let Some(inbox) = inbox {
+        let mut post = self.post.lock();
+        if let Some(inbox) = post.inboxes.get(&bid).cloned() {
+            drop(post);
             inbox.put(notice);
+        } else {
+            if post.unclaimed.len() == MOST_UNCLAIMED {
+                post.unclaimed.pop_front();
+            }
+            post.unclaimed.push_back((bid, notice));
         }
     }
 
     /// For when notices may have been missed.
     pub fn nudge_all(&self) {
-        let inboxes: Vec<_> = self.inboxes.lock().values().cloned().collect();
+        self.general_nudges.fetch_add(1, SeqCst);
+        let inboxes: Vec<_> = self.post.lock().inboxes.values().cloned().collect();
         for inbox in inboxes {
             inbox.put(Notice::Nudge);
         }
@@ -107,5 +139,27 @@ impl Notices {
 impl fmt::Debug for Notices {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Notices").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_overtakes_a_refusal_reaches_the_inbox() {
+        let notices = Notices::default();
+        let before = notices.general_nudges();
+        let (attempt, stamp) = (1, 7);
+        notices.send(1, Notice::Passed { attempt, stamp });
+        let passed = notices.open(1, before).take();
+        assert!(matches!(passed, Some(Notice::Passed { stamp: 7, .. })));
+        assert!(notices.open(2, before).is_empty());
+
+        notices.nudge_all();
+        assert!(matches!(
+            notices.open(3, before).take(),
+            Some(Notice::Nudge)
+        ));
     }
 }

@@ -23,6 +23,8 @@ pub(crate) struct OpenReleases {
 struct State {
     by_key: HashMap<Key, SmallVec<[Mark; 2]>>,
     last_mark: Mark,
+    /// Someone waits for a release to close, which is rare.
+    is_awaited: bool,
 }
 
 impl OpenReleases {
@@ -47,8 +49,10 @@ impl OpenReleases {
                 shrink_if_sparse(&mut state.by_key);
             }
         }
-        drop(state);
-        self.one_closed.notify_waiters();
+        if std::mem::take(&mut state.is_awaited) {
+            drop(state);
+            self.one_closed.notify_waiters();
+        }
     }
 
     /// The key's latest release that is still open.
@@ -61,14 +65,12 @@ impl OpenReleases {
         let Some(last) = last else { return };
         loop {
             let one_closed = pin!(self.one_closed.notified());
-            if self
-                .state
-                .lock()
-                .by_key
-                .get(key)
-                .is_none_or(|marks| marks[0] > last)
             {
-                return;
+                let mut state = self.state.lock();
+                if state.by_key.get(key).is_none_or(|marks| marks[0] > last) {
+                    return;
+                }
+                state.is_awaited = true;
             }
             one_closed.await;
         }

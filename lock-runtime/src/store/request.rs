@@ -101,6 +101,9 @@ pub(crate) struct Release {
     /// Pass the lock to the next waiter. Undoing a partial grant does not, or waiters would pass
     /// it round without end.
     pub pass_on: bool,
+    /// The hold was so brief that the next one should start without a round trip to claim it. The
+    /// next holder then gets a [`Passed`](super::Notice::Passed) notice, and otherwise a nudge.
+    pub was_brief: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -73,8 +73,7 @@ impl Grant {
             ..
         } = &*self.table;
         let patience = LEAST_PATIENCE.max(remaining.unwrap_or_default());
-        // A single server's reply ends within the timeout by itself, which saves a timer.
-        let deadline = if patience >= *timeout && store.has_one_authority() {
+        let deadline = if patience >= *timeout && store.replies_in_time() {
             Deadline::NEVER
         } else {
             Deadline::after(patience.min(*timeout))
@@ -102,7 +101,7 @@ impl Grant {
         }
         let pending = (!self.hand_off(now)).then(|| {
             self.table.watchdog.give_up(&self.hold);
-            PendingRelease::new(&self.table, self.hold.release(), ttl)
+            PendingRelease::new(&self.table, self.hold.release(now), ttl)
         });
         self.table.lifecycle.grant_ended();
         pending

@@ -6,12 +6,9 @@ use std::time::Duration;
 use futures_util::future::Either;
 
 use super::Table;
-use crate::background;
-use crate::backoff::Backoff;
 use crate::deadline::Deadline;
-use crate::store::{Mark, Release, Reply, Severity, StoreError};
-
-const RETRY: Backoff = Backoff::from_millis(10, 250);
+use crate::store::{Mark, PROMPT_RETRY, Release, Reply, persist};
+use crate::telemetry;
 
 /// A release that must reach the store. Unless it has, dropping it sends it from the background,
 /// again and again until it gets through or no longer matters.
@@ -69,8 +66,7 @@ impl Drop for PendingRelease {
             },
             request @ Either::Right(_) => request,
         };
-        let runtime = clock.runtime().unwrap_or_else(|| background::handle());
-        runtime.spawn(unconfirmed.persist(first));
+        clock.timers().spawn(unconfirmed.persist(first));
     }
 }
 
@@ -79,21 +75,10 @@ impl Unconfirmed {
         self.table.store.release(self.release.clone())
     }
 
-    async fn persist(self, mut reply: Reply<bool>) {
-        let give_up = Deadline::after(self.matters_for);
-        let mut retry = RETRY;
-        while let Err(error) = reply.await {
-            if give_up.has_passed() || error.severity == Severity::Invalid {
-                return self.report(&error);
-            }
-            Deadline::after(retry.next_delay()).passed().await;
-            reply = self.send();
+    async fn persist(self, first: Reply<bool>) {
+        if let Err(error) = persist(first, PROMPT_RETRY, self.matters_for, || self.send()).await {
+            telemetry::release_failed(&self.release.bid.key, &error);
         }
-    }
-
-    fn report(&self, error: &StoreError) {
-        let (key, cause) = (&*self.release.bid.key, &*error.message);
-        tracing::warn!(key, cause, "gave up releasing a lock; its lease frees it");
     }
 }
 

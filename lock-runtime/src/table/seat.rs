@@ -37,9 +37,8 @@ pub(super) struct Seat {
     table: Arc<Table>,
     bid: Bid,
     class: Class,
-    /// Opened before the first attempt that joins the queue.
+    /// Opened when an attempt that joins the queue fails.
     inbox: Option<Arc<Inbox>>,
-    taken_at: Moment,
     attempts: u32,
     in_flight: Option<InFlight>,
     last: Option<LastAttempt>,
@@ -54,6 +53,7 @@ struct InFlight {
     reply: Reply<Verdict>,
     sent: Moment,
     queues: bool,
+    general_nudges: u64,
     /// Set when its waiter leaves: the runtime that it was on, which the reply needs.
     left_on: Option<runtime::Id>,
 }
@@ -75,7 +75,6 @@ impl Seat {
             },
             class: want.class,
             inbox: None,
-            taken_at: table.clock.now(),
             attempts: 0,
             in_flight: None,
             last: None,
@@ -117,17 +116,17 @@ impl Seat {
         }
         // Another runtime may be idle or blocked by now, so its request is made again from this one.
         let is_elsewhere = |id| id != background::current_or_own().id();
-        if self
-            .in_flight
-            .take_if(|in_flight| in_flight.left_on.is_some_and(is_elsewhere))
-            .is_some()
+        if let Some(stranded) =
+            (self.in_flight).take_if(|in_flight| in_flight.left_on.is_some_and(is_elsewhere))
         {
+            background::handle().spawn(stranded.reply);
             (self.is_known, self.has_straggler) = (true, true);
         }
         let in_flight = self.in_flight.take().unwrap_or_else(|| self.send(queues));
         let in_flight = self.in_flight.insert(in_flight);
         let answer = (&mut in_flight.reply).await;
         let (sent, has_queued) = (in_flight.sent, in_flight.queues);
+        let general_nudges = in_flight.general_nudges;
         self.in_flight = None;
 
         let (failure, delay) = match answer {
@@ -149,27 +148,29 @@ impl Seat {
                 self.has_straggler |= error.may_have_run;
                 self.is_known |= error.may_have_run;
                 if !self.table.store.has_one_authority() {
-                    self.replace_bid(has_queued);
+                    self.replace_bid();
                 }
                 (error.into(), self.quick_poll.next_delay())
             }
         };
-        self.last = has_queued.then(|| LastAttempt {
-            sent,
-            failure: failure.clone(),
-            next_poll: Deadline::after(delay),
-        });
+        if has_queued {
+            let notices = &self.table.identity.notices;
+            (self.inbox).get_or_insert_with(|| notices.open(self.bid.id, general_nudges));
+            self.last = Some(LastAttempt {
+                sent,
+                failure: failure.clone(),
+                next_poll: Deadline::after(delay),
+            });
+        }
         Err(failure)
     }
 
     fn send(&mut self, queues: bool) -> InFlight {
-        if queues && self.inbox.is_none() {
-            self.inbox = Some(self.table.identity.notices.open(self.bid.id));
-        }
         self.attempts = self.attempts.wrapping_add(1);
         InFlight {
             sent: self.table.clock.now(),
             queues,
+            general_nudges: self.table.identity.notices.general_nudges(),
             left_on: None,
             reply: self.table.store.acquire(Attempt {
                 bid: self.bid.clone(),
@@ -185,8 +186,8 @@ impl Seat {
     /// Starts on a lock that the store passed to this bid, without a round trip to claim it.
     ///
     /// The grant came after the attempt that the notice names, so its lease can be timed from that
-    /// attempt, provided that it is the latest. An outage before the first renewal would cut that
-    /// lease short, so this is only for waits so brief that a round trip matters. Otherwise the next
+    /// attempt, provided that it is the latest and recent. An outage before the first renewal would
+    /// cut that lease short, so a store offers this only behind a brief hold. Otherwise the next
     /// attempt claims the lock.
     fn take_passed_lock(&mut self, site: Site) -> Option<Grant> {
         let sent = self.last.take()?.sent;
@@ -194,8 +195,9 @@ impl Seat {
             return None;
         };
         let ttl = QUEUE_TTL.min(self.class.terms.first_ttl());
+        let oldest = (QUEUE_TTL / 3).min(self.class.terms.first_ttl() / 10);
         let is_usable = attempt == self.attempts
-            && self.table.clock.now() < self.taken_at + ttl / 10
+            && self.table.clock.now() < sent + oldest
             && self.class.terms.is_open_ended()
             && self.class.done_for_ms.is_none()
             && self.table.store.trusts_passed_grants(&self.bid.key);
@@ -234,7 +236,7 @@ impl Seat {
     fn on_refusal(&mut self, refusal: Refusal, queued: bool) -> (Failure, Duration) {
         self.is_known = queued || self.leaves_traces();
         if refusal.bid_is_spent {
-            self.replace_bid(queued);
+            self.replace_bid();
         }
         let failure = Failure::Busy {
             holder: refusal.holder,
@@ -263,10 +265,9 @@ impl Seat {
         self.has_straggler || !self.table.store.has_one_authority()
     }
 
-    fn replace_bid(&mut self, queued: bool) {
+    fn replace_bid(&mut self) {
         self.withdraw();
         self.bid.id = self.table.next_id();
-        self.inbox = queued.then(|| self.table.identity.notices.open(self.bid.id));
     }
 
     /// Has the store forget the bid, but not before its last attempt could have been answered.
@@ -286,6 +287,7 @@ impl Seat {
             done_for: None,
             bar_stragglers,
             pass_on: true,
+            was_brief: false,
         };
         let mut pending = PendingRelease::new(&self.table, release, self.class.terms.first_ttl());
         let Some(InFlight { reply, .. }) = in_flight else {

@@ -116,9 +116,9 @@ impl<'a> Waiter<'a> {
     }
 
     /// Makes the first attempt if it is this waiter's turn to talk. Most requests end here, so it
-    /// sets no timer: a single server's reply ends within the timeout by itself.
+    /// sets no timer.
     async fn try_at_once(&mut self) -> Option<Result<Grant, Failure>> {
-        if matches!(self.place, Place::Parked(..)) || !self.table.store.has_one_authority() {
+        if matches!(self.place, Place::Parked(..)) || !self.table.store.replies_in_time() {
             return None;
         }
         self.attempt(self.may_wait).await

@@ -2,12 +2,13 @@
 
 use std::cell::RefCell;
 use std::panic::Location;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use metrics::{Counter, Key, Label, Level, Metadata, Unit, with_recorder};
+use metrics::{Counter, Histogram, Key, Label, Unit};
 
 use super::Outcome;
+use super::handle::Kept;
 use crate::caller::Site;
 use crate::error::LostReason;
 
@@ -32,17 +33,14 @@ const OUTCOMES: [&str; 7] = [
 /// In the order of [`LostReason`].
 const REASONS: [&str; 4] = ["expired", "taken_away", "max_hold", "shutdown"];
 
-static METADATA: Metadata<'static> = Metadata::new("lock_runtime", Level::INFO, None);
-
-/// One site's keys, built and hashed once. The handles are looked up each time, so that a recorder
-/// that is installed late still gets everything from then on.
+/// One site's series, on one thread.
 struct Series {
-    wait: Key,
-    hold: Key,
-    acquisitions: [Key; OUTCOMES.len()],
-    renewals: Key,
-    renew_failures: Key,
-    losses: [Key; REASONS.len()],
+    wait: Kept<Histogram>,
+    hold: Kept<Histogram>,
+    acquisitions: [Kept<Counter>; OUTCOMES.len()],
+    renewals: Kept<Counter>,
+    renew_failures: Kept<Counter>,
+    losses: [Kept<Counter>; REASONS.len()],
 }
 
 impl Series {
@@ -50,21 +48,22 @@ impl Series {
         let lock_name = Label::new("lock_name", site.to_string());
         let plain = |name| Key::from_parts(name, vec![lock_name.clone()]);
         let labelled = |name, label, value: &'static str| {
-            Key::from_parts(name, vec![lock_name.clone(), Label::new(label, value)])
+            let labels = vec![lock_name.clone(), Label::new(label, value)];
+            Kept::new(&Key::from_parts(name, labels))
         };
-        let series = Self {
-            wait: plain(WAIT),
-            hold: plain(HOLD),
+        let mut series = Self {
+            wait: Kept::new(&plain(WAIT)),
+            hold: Kept::new(&plain(HOLD)),
             acquisitions: OUTCOMES.map(|outcome| labelled(ACQUISITIONS, "outcome", outcome)),
-            renewals: plain(RENEWALS),
-            renew_failures: plain(RENEW_FAILURES),
+            renewals: Kept::new(&plain(RENEWALS)),
+            renew_failures: Kept::new(&plain(RENEW_FAILURES)),
             losses: REASONS.map(|reason| labelled(LOSSES, "reason", reason)),
         };
         describe();
         // Prometheus sees an increase only in a series that it has already seen at zero.
-        let alerting = [&series.renewals, &series.renew_failures];
-        for key in alerting.into_iter().chain(&series.losses) {
-            counter(key).increment(0);
+        let alerting = [&mut series.renewals, &mut series.renew_failures];
+        for counter in alerting.into_iter().chain(&mut series.losses) {
+            counter.get(Instant::now()).increment(0);
         }
         series
     }
@@ -79,7 +78,7 @@ fn describe() {
     metrics::describe_counter!(LOSSES, "Locks that ended before their holder was done.");
 }
 
-fn with_series(site: Site, record: impl FnOnce(&Series)) {
+fn with_series(site: Site, record: impl FnOnce(&mut Series, Instant)) {
     type Addresses = (*const Location<'static>, Option<*const str>);
     thread_local! {
         static SERIES: RefCell<HashMap<Addresses, Series>> = RefCell::default();
@@ -91,39 +90,36 @@ fn with_series(site: Site, record: impl FnOnce(&Series)) {
     // A guard may be dropped while its thread's locals are being destroyed.
     let _ = SERIES.try_with(|series| {
         let mut series = series.borrow_mut();
-        record(series.entry(addresses).or_insert_with(|| Series::new(site)));
+        record(
+            series.entry(addresses).or_insert_with(|| Series::new(site)),
+            Instant::now(),
+        );
     });
 }
 
-fn counter(key: &Key) -> Counter {
-    with_recorder(|recorder| recorder.register_counter(key, &METADATA))
-}
-
-fn observe(key: &Key, duration: Duration) {
-    with_recorder(|recorder| recorder.register_histogram(key, &METADATA)).record(duration);
-}
-
 pub(super) fn waited(site: Site, outcome: Outcome, duration: Duration) {
-    with_series(site, |series| {
-        observe(&series.wait, duration);
-        counter(&series.acquisitions[outcome as usize]).increment(1);
+    with_series(site, |series, now| {
+        series.wait.get(now).record(duration);
+        series.acquisitions[outcome as usize].get(now).increment(1);
     });
 }
 
 pub(super) fn held(site: Site, duration: Duration) {
-    with_series(site, |series| observe(&series.hold, duration));
+    with_series(site, |series, now| series.hold.get(now).record(duration));
 }
 
 pub(super) fn renewed(site: Site) {
-    with_series(site, |series| counter(&series.renewals).increment(1));
+    with_series(site, |series, now| series.renewals.get(now).increment(1));
 }
 
 pub(super) fn renewal_failed(site: Site) {
-    with_series(site, |series| counter(&series.renew_failures).increment(1));
+    with_series(site, |series, now| {
+        series.renew_failures.get(now).increment(1)
+    });
 }
 
 pub(super) fn lost(site: Site, reason: LostReason) {
-    with_series(site, |series| {
-        counter(&series.losses[reason as usize]).increment(1);
+    with_series(site, |series, now| {
+        series.losses[reason as usize].get(now).increment(1)
     });
 }

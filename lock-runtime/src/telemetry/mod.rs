@@ -1,6 +1,8 @@
 //! Log events and metrics. A healthy lock logs nothing above debug.
 
 #[cfg(feature = "metrics")]
+mod handle;
+#[cfg(feature = "metrics")]
 mod metrics;
 
 use std::time::Duration;
@@ -67,6 +69,11 @@ pub(crate) fn released(site: Site, held_for: Duration) {
     debug!(lock_name = %site, ?held_for, "released a lock");
     #[cfg(feature = "metrics")]
     metrics::held(site, held_for);
+}
+
+pub(crate) fn release_failed(key: &str, error: &StoreError) {
+    let cause = &*error.message;
+    warn!(key, cause, "gave up releasing a lock; its lease frees it");
 }
 
 pub(crate) fn renewed(site: Site) {

@@ -16,6 +16,9 @@ use crate::store::{Bid, Key, Release};
 use crate::telemetry;
 use crate::token::Token;
 
+/// Behind holds this brief, a round trip at each change of holder would slow the lock noticeably.
+const BRIEF: Duration = Duration::from_millis(25);
+
 pub(crate) struct Hold {
     pub key: Key,
     pub id: u64,
@@ -114,13 +117,14 @@ impl Hold {
         }
     }
 
-    pub fn release(&self) -> Release {
+    pub fn release(&self, now: Moment) -> Release {
         let (bid, state) = (self.bid(), self.state());
         Release {
             bid,
             done_for: state.class.done_for().filter(|_| state.is_done),
             bar_stragglers: state.has_straggler,
             pass_on: true,
+            was_brief: now - state.tenant.since < BRIEF,
         }
     }
 

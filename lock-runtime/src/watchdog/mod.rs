@@ -17,7 +17,9 @@ use crate::clock::{Clock, Moment};
 use crate::deadline::Deadline;
 use crate::error::LostReason;
 use crate::lease::Assurance;
-use crate::store::{Alarm, RENEWALS_PER_BATCH, Renewal, SharedStore, StoreError};
+use crate::store::{
+    Alarm, PROMPT_RETRY, RENEWALS_PER_BATCH, Renewal, SharedStore, StoreError, persist,
+};
 use crate::telemetry;
 pub(crate) use hold::{Hold, Status, Tenant};
 use schedule::Schedule;
@@ -169,16 +171,27 @@ impl Watchdog {
     /// Releases a hold that was handed to a waiter who never woke to take it.
     fn take_back_if_stranded(&self, hold: &Arc<Hold>) -> bool {
         let mut state = hold.state();
-        let is_stranded = state.tenant.has_left
-            && state.status == Status::Held
-            && self.clock.now() >= state.adopt_by();
-        if is_stranded {
-            state.status = Status::GivenUp;
-            drop(state);
-            self.watch(hold, Moment::NEVER);
-            background::handle().spawn(self.store.release(hold.release()));
+        let now = self.clock.now();
+        if !state.tenant.has_left || state.status != Status::Held || now < state.adopt_by() {
+            return false;
         }
-        is_stranded
+        state.status = Status::GivenUp;
+        let lease = state.class.terms.first_ttl();
+        drop(state);
+        self.watch(hold, Moment::NEVER);
+
+        let (store, release) = (Arc::clone(&self.store), hold.release(now));
+        let first = store.release(release.clone());
+        self.clock.timers().spawn(async move {
+            if let Err(error) = persist(first, PROMPT_RETRY, lease, || {
+                store.release(release.clone())
+            })
+            .await
+            {
+                telemetry::release_failed(&release.bid.key, &error);
+            }
+        });
+        true
     }
 
     fn record(&self, hold: &Arc<Hold>, asked: Assurance, answer: Result<bool, StoreError>) {

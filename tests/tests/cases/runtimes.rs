@@ -1,8 +1,11 @@
 //! Runtimes that block, stop or are several, and guards that end up outside them.
 
+use std::pin::Pin;
 use std::sync::{Barrier, mpsc};
 use std::thread;
 
+use futures_util::FutureExt;
+use lock_runtime::LockGuard;
 use lock_tests::eventually_blocking;
 use tokio::runtime::{Builder, Runtime};
 
@@ -71,6 +74,40 @@ fn a_runtime_that_stops_under_a_holder_frees_its_key() {
     drop(runtime);
     let next = scene.rival.lock("key").wait(SLACK * 2);
     drop(next.acquire_blocking().unwrap());
+}
+
+/// Starts an acquire on `idle`, whose connection has yet to write it.
+fn strand(
+    scene: &Scene,
+    idle: &Runtime,
+) -> Pin<Box<impl Future<Output = Result<LockGuard, LockError>> + use<>>> {
+    idle.block_on(scene.client.lock("warm-up").assert_free());
+    let mut acquire = Box::pin(scene.client.lock("key").wait(Duration::ZERO).acquire());
+    let _entered = idle.enter();
+    assert!((&mut acquire).now_or_never().is_none());
+    acquire
+}
+
+#[test]
+fn an_acquire_that_has_left_an_idle_runtime_ends_in_time() {
+    let (scene, idle) = (Scene::cold(), runtime());
+    let acquire = strand(&scene, &idle);
+    let outcome = runtime().block_on(async { timeout(TIMEOUT + SLACK, acquire).await });
+    assert_fails!(outcome.expect("it ends"), LockError::Unavailable { .. });
+}
+
+#[test]
+fn an_acquire_that_was_given_up_is_not_sent_when_its_runtime_runs_again() {
+    let (scene, idle) = (Scene::cold(), runtime());
+    drop(strand(&scene, &idle));
+    let is_barred = || scene.server.keys().iter().any(|key| key.contains("barred"));
+    eventually_blocking("the bid is barred", is_barred);
+    thread::sleep(ms(1000) + SLACK);
+    // The bar would have expired in a few seconds more.
+    scene.server.run("FLUSHALL");
+
+    idle.block_on(scene.client.lock("another").assert_free());
+    assert!(!scene.server.exists(STORED));
 }
 
 /// The only test here that touches the global client.

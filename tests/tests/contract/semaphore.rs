@@ -61,6 +61,23 @@ fn an_expired_place_comes_back_while_the_others_are_kept() {
 }
 
 #[test]
+fn the_first_holder_keeps_its_own_lease_when_a_second_joins() {
+    on(Stores::OneAuthority, async |store| {
+        let [first, second, third] = store.clients();
+        let place = |client: &Client| client.lock("key").max_holders(2);
+        let expiring = place(&first).lease(Lease::Fixed(LEASE)).granted().await;
+        let kept = place(&second).granted().await;
+
+        let taken = place(&third).wait(LEASE + SLACK).acquire().await.unwrap();
+        assert!(expiring.is_lost(), "its place was given away too soon");
+        taken.release().await.unwrap();
+        place(&first).assert_free().await;
+        kept.release().await.unwrap();
+        assert_eq!(first.inspect("key").await, Ok(None));
+    });
+}
+
+#[test]
 fn a_count_that_differs_from_the_holders_is_invalid() {
     on(Stores::OneAuthority, async |store| {
         let [holder, other] = store.clients();

@@ -1,6 +1,7 @@
 //! Connecting to each kind of deployment, and surviving its failures.
 
 mod access;
+mod busy_cluster;
 mod check;
 mod cluster;
 mod load;

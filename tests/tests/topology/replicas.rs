@@ -1,8 +1,8 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use lock_runtime::Client;
-use lock_tests::{PATIENCE, Proxy, ReplicaSet, Server, eventually};
+use lock_runtime::{Client, LockError};
+use lock_tests::{PATIENCE, Proxy, ReplicaSet, Server, assert_fails, eventually};
 
 use crate::support::{
     add_documented_user, assert_unavailable, await_gone, cut_replication, cycle, hold,
@@ -51,6 +51,19 @@ async fn an_unconfirmed_grant_is_undone_and_an_unconfirmed_renewal_does_not_coun
     tokio::time::timeout(PATIENCE, guard.lost()).await.unwrap();
 
     cycle(&patient(Client::builder(set.url()).replicas(0)), "a").await;
+}
+
+#[tokio::test]
+async fn a_refusal_that_the_replicas_have_not_confirmed_is_an_outage() {
+    let set = ReplicaSet::start(1);
+    let _guard = hold(&patient(Client::builder(set.url()).replicas(0)), "a").await;
+    let client = Client::open(set.url()).unwrap();
+    cycle(&client, "another").await;
+    set.replicas()[0].pause();
+
+    let request = client.lock("a").wait(Duration::from_millis(100));
+    let error = assert_fails!(request.acquire().await, LockError::Unavailable { .. });
+    assert!(error.to_string().contains("0 of 1 replicas"), "{error}");
 }
 
 #[tokio::test]

@@ -28,6 +28,8 @@ struct Queued {
 pub(super) struct Step {
     pub now: Moment,
     pub stamp: u64,
+    /// See [`Release::was_brief`](crate::store::Release::was_brief).
+    pub follows_brief_hold: bool,
     pub notices: Vec<(Arc<Identity>, u64, Notice)>,
 }
 
@@ -144,9 +146,13 @@ impl Lock {
                 if !self.has_room(kind) {
                     return false;
                 }
-                let notice = Notice::Passed {
-                    attempt: attempt.number,
-                    stamp: step.stamp,
+                let notice = if step.follows_brief_hold {
+                    Notice::Passed {
+                        attempt: attempt.number,
+                        stamp: step.stamp,
+                    }
+                } else {
+                    Notice::Nudge
                 };
                 self.enter(&client, who, kind, front.expires);
                 step.notices.push((client, who.1, notice));

@@ -94,6 +94,7 @@ impl MemoryServer {
         let mut step = Step {
             now: self.clock.now(),
             stamp: state.last_stamp,
+            follows_brief_hold: false,
             notices: Vec::new(),
         };
         let lock = state.locks.entry(Arc::clone(key)).or_default();
@@ -160,16 +161,10 @@ impl Store for MemoryStore {
                 lock.done_until = step.now + done_for;
             }
             if release.pass_on {
+                step.follows_brief_hold = release.was_brief;
                 lock.pass_on(None, step);
             }
             was_held
-        }))
-    }
-
-    fn raise_stamp(&self, _: Key, stamp: u64) -> Reply<()> {
-        answered(self.server.check_up().map(|()| {
-            let mut state = self.server.state.lock();
-            state.last_stamp = state.last_stamp.max(stamp);
         }))
     }
 

@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::StreamExt;
-
 use super::member::{Member, Members};
 use super::round::{Pending, Round};
 use super::trail::{Trails, Turn};
@@ -52,6 +50,7 @@ async fn undo(member: Arc<Member>, mut turn: Turn, bid: Bid) {
             done_for: None,
             bar_stragglers: false,
             pass_on: false,
+            was_brief: false,
         };
         match member.attend(member.store.release(release)).await {
             Ok(_) => trace.is_known = trace.has_straggler,
@@ -231,9 +230,11 @@ impl Election {
                 turn,
                 self.attempt.bid.clone(),
             );
-            if has_voted { &now } else { &later }.0.push(Box::pin(undo));
+            if has_voted { &now } else { &later }
+                .requests
+                .push(Box::pin(undo));
         }
         drop((self, later));
-        while now.0.next().await.is_some() {}
+        now.finish().await;
     }
 }

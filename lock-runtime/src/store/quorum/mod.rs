@@ -145,6 +145,10 @@ impl Store for QuorumStore {
         false
     }
 
+    fn replies_in_time(&self) -> bool {
+        false
+    }
+
     fn has_one_stamp(&self) -> bool {
         false
     }

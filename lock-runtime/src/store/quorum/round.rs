@@ -5,26 +5,49 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::member::Members;
 use crate::background;
 use crate::store::{Reply, Severity, Store, StoreError};
 
-/// Requests that are seen through, in the background once this is dropped.
-pub(super) struct Pending<T: Send + 'static>(pub FuturesUnordered<BoxFuture<'static, T>>);
+/// Requests that are seen through, in a task of their own once this is dropped.
+pub(super) struct Pending<T: Send + 'static> {
+    pub requests: FuturesUnordered<BoxFuture<'static, T>>,
+    /// They have had such a task, and its runtime has stopped.
+    is_orphaned: bool,
+}
 
 impl<T: Send> Default for Pending<T> {
     fn default() -> Self {
-        Self(FuturesUnordered::new())
+        Self {
+            requests: FuturesUnordered::new(),
+            is_orphaned: false,
+        }
     }
 }
 
 impl<T: Send> Drop for Pending<T> {
     fn drop(&mut self) {
-        if !self.0.is_empty() {
-            let mut rest = std::mem::take(&mut self.0);
-            background::handle().spawn(async move { while rest.next().await.is_some() {} });
+        if self.requests.is_empty() {
+            return;
         }
+        // Nearly every round leaves the slowest node's answer, and waking another thread for it is
+        // costly. But a runtime without threads of its own may never be driven again.
+        let has_threads = |runtime: &Handle| runtime.runtime_flavor() == RuntimeFlavor::MultiThread;
+        let current = Handle::try_current().ok().filter(has_threads);
+        let runtime = current.as_ref().filter(|_| !self.is_orphaned);
+        let mut rest = Self {
+            requests: std::mem::take(&mut self.requests),
+            is_orphaned: true,
+        };
+        (runtime.unwrap_or_else(|| background::handle())).spawn(async move { rest.finish().await });
+    }
+}
+
+impl<T: Send> Pending<T> {
+    pub async fn finish(&mut self) {
+        while self.requests.next().await.is_some() {}
     }
 }
 
@@ -59,7 +82,7 @@ impl<T: Send> Round<T> {
         answer: impl Future<Output = Result<T, StoreError>> + Send + 'static,
     ) {
         self.pending
-            .0
+            .requests
             .push(Box::pin(answer.map(move |answer| (node, answer))));
     }
 
@@ -97,7 +120,7 @@ impl<T: Send> Round<T> {
 
     /// Waits for one more answer, and tells whether there was one to come. Cancel safe.
     pub async fn hear(&mut self) -> bool {
-        let Some((node, answer)) = self.pending.0.next().await else {
+        let Some((node, answer)) = self.pending.requests.next().await else {
             return false;
         };
         self.answers[node] = Some(answer);

@@ -4,7 +4,7 @@
 //! attempt that it is meant to follow, and an undo could remove a later grant.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -14,8 +14,9 @@ use super::member::Member;
 use crate::background;
 use crate::backoff::Backoff;
 use crate::memory_use::shrink_if_sparse;
-use crate::store::{Attempt, Bid, Release, Severity, StoreError};
+use crate::store::{Attempt, Bid, Release, Severity, StoreError, answered, persist};
 
+/// Unhurried, since a node that is down misses every release.
 const RETRY: Backoff = Backoff::from_millis(50, 1000);
 
 /// After this, a node that missed a release is left to the lease.
@@ -145,21 +146,12 @@ pub(super) async fn release(
             .as_ref()
             .is_err_and(|error| error.severity == Severity::Transient)
     {
-        background::handle().spawn(persist(member, release, ttl.min(RETRY_LIMIT)));
+        let failure = answered(answer.clone());
+        background::handle().spawn(async move {
+            let send_again = || member.attend(member.store.release(release.clone()));
+            // The other nodes have answered the caller, who has nothing to be warned of.
+            let _ = persist(failure, RETRY, ttl.min(RETRY_LIMIT), send_again).await;
+        });
     }
     answer
-}
-
-async fn persist(member: Arc<Member>, release: Release, period: Duration) {
-    let (start, mut retry) = (Instant::now(), RETRY);
-    while start.elapsed() < period {
-        background::sleep(retry.next_delay()).await;
-        if member
-            .attend(member.store.release(release.clone()))
-            .await
-            .is_ok()
-        {
-            return;
-        }
-    }
 }

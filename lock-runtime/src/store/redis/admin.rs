@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
 use super::names;
 use super::scripts::{self, ADMIN, Outcome, Scope};
 use super::session::{Session, to_error};
-use super::topology::Call;
+use super::topology::{Call, Payload};
 use crate::report::LockInfo;
 use crate::store::StoreError;
 
@@ -69,20 +70,20 @@ impl Session {
             slot,
             needs_whole_slot: self.server.topology.is_cluster(),
         };
-        let (mut command, echo) = scripts::start_call(&ADMIN, names, &scope, [name].into_iter());
+        let echo = names.echo();
+        let mut command = scripts::start_call(&ADMIN, names, &scope, echo, [name].into_iter());
         command.arg(arguments);
         let (responder, answer) = oneshot::channel();
         let call = Call {
             slot,
-            script: &ADMIN,
-            command,
+            payload: Payload::Script(&ADMIN, command),
             confirm: false,
             patience: None,
             done: Box::new(move |answer| drop(responder.send(answer))),
         };
-        self.links.run(vec![call]).await;
+        self.links.run(vec![call], Instant::now()).await;
         let answer = answer.await.unwrap_or_else(|_| Err(super::interrupted()))?;
-        let (reply, _) = self.read(answer, slot, &echo)?;
+        let (reply, _) = self.read(answer, slot, echo)?;
         Ok(reply
             .outcomes
             .into_iter()

@@ -7,6 +7,7 @@ use futures_util::future::try_join_all;
 use redis::{Cmd, Value};
 use tokio::task::JoinSet;
 
+use super::names::{REDISSON_CHANNELS, derived};
 use super::topology::{Info, Node, Topology, error_text, is_refusal};
 use crate::report::{Finding, Topic};
 use crate::store::StoreError;
@@ -115,27 +116,13 @@ impl Probe {
             urgent: Vec::new(),
         };
         let key = [self.prefix.as_bytes(), b"\xFFcheck"].concat();
-        let (opening, closing) = if self.prefix.contains('{') {
-            ("", "")
-        } else {
-            ("{", "}")
-        };
-        let tagged = |before: &str| {
-            [
-                before.as_bytes(),
-                opening.as_bytes(),
-                &key,
-                closing.as_bytes(),
-            ]
-            .concat()
-        };
         let mut probes: Vec<_> = COMMANDS.iter().map(|text| command(text, &key)).collect();
         probes.extend([
             command("WAIT 0 1", &key),
-            command("EXISTS K", &tagged("")),
+            command("EXISTS K", &derived("", &key)),
             command("PUBLISH K 0", &key),
-            command("PUBLISH K 0", &tagged("redisson_lock__channel:")),
-            command("PUBLISH K 0", &tagged("redisson_rwlock:")),
+            command("PUBLISH K 0", &derived(REDISSON_CHANNELS[0], &key)),
+            command("PUBLISH K 0", &derived(REDISSON_CHANNELS[1], &key)),
             command("SUBSCRIBE K", &key),
         ]);
         let greeting = self.topology.greet(node, &probes);
@@ -174,6 +161,7 @@ impl Probe {
             );
         }
         if denial(reader_key).is_some() {
+            let opening = if prefix.contains('{') { "" } else { "{" };
             report.note(Topic::Acl, format!(
                 "Redisson's reader keys are not allowed, so read locks work but are not shared with \
                  Java readers; grant `~{opening}{prefix}*`"
@@ -289,7 +277,8 @@ mod tests {
         let mut calls = 0;
         for file in std::fs::read_dir(scripts).unwrap() {
             let source = std::fs::read_to_string(file.unwrap().path()).unwrap();
-            for call in source.split("call('").skip(1) {
+            // What may fail, a script can do without.
+            for call in source.replace("pcall(", "try(").split("call('").skip(1) {
                 let name = call.split('\'').next();
                 let is_probed = COMMANDS.iter().any(|probe| probe.split(' ').next() == name);
                 assert!(

@@ -1,14 +1,19 @@
 //! Locks on Redis or Valkey.
 //!
-//! An operation goes down a [`lane`] into a [`batch`], which one of the [`scripts`] performs on the
-//! server that the [`topology`] finds. Waiters hear of changes through the [`wakeups`].
+//! An operation goes down a [`lane`]. The [`packing`] puts it in a [`batch`] of its [`form`], which
+//! one of the [`scripts`] performs on the server that the [`topology`] finds. Our waiters hear of
+//! changes through the [`wakeups`], and Redisson's are the [`audience`].
 
 mod admin;
+mod audience;
 mod batch;
 mod check;
+mod form;
 mod lane;
 mod names;
 mod operation;
+mod packing;
+mod plain_releases;
 mod scripts;
 mod session;
 pub(crate) mod topology;
@@ -16,14 +21,13 @@ mod wakeups;
 
 use std::sync::Arc;
 
-use tokio::sync::oneshot;
-
 use super::{
     Attempt, Bid, Identity, Key, Release, Renewal, Reply, Store, StoreError, Verdict, Watch,
     requested,
 };
 use crate::background;
 use crate::report::{Finding, LockInfo};
+use audience::Audience;
 use check::Checkup;
 use lane::Lanes;
 use names::Names;
@@ -37,13 +41,14 @@ struct Server {
     topology: Arc<Topology>,
     identity: Arc<Identity>,
     names: Names,
+    audience: Audience,
 }
 
 pub(crate) struct RedisStore {
     server: Arc<Server>,
     lanes: Arc<Lanes>,
     /// Used on the background thread only.
-    admin: Session,
+    admin: Arc<Session>,
     wakeups: Wakeups,
     checkup: Checkup,
 }
@@ -62,6 +67,7 @@ impl RedisStore {
             names.own_channel(),
         );
         let server = Arc::new(Server {
+            audience: Audience::new(Arc::clone(&topology), names.redisson_pattern()),
             topology,
             identity: Arc::clone(identity),
             names,
@@ -80,21 +86,15 @@ impl RedisStore {
         operation: impl FnOnce(Responder<T>) -> Operation + Send + 'static,
     ) -> Reply<T> {
         let lanes = Arc::clone(&self.lanes);
-        requested(async move {
-            let (responder, answer) = oneshot::channel();
-            if let Some(solo) = lanes.submit(operation(responder)) {
-                solo.await;
-            }
-            answer.await.unwrap_or_else(|_| Err(interrupted()))
-        })
+        requested(lanes.perform(operation))
     }
 
-    fn in_background<T, F>(&self, request: impl FnOnce(Session) -> F) -> Reply<T>
+    fn in_background<T, F>(&self, request: impl FnOnce(Arc<Session>) -> F) -> Reply<T>
     where
         T: Send + 'static,
         F: Future<Output = Result<T, StoreError>> + Send + 'static,
     {
-        let request = request(self.admin.clone());
+        let request = request(Arc::clone(&self.admin));
         requested(async move {
             let mut task = background::spawn_owned(request);
             let answer = task.join_next().await.and_then(Result::ok);

@@ -3,6 +3,9 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
+use super::scripts::Echo;
 use super::topology::Topology;
 use crate::report::Holder;
 use crate::store::{Bid, Identity, Kind, StoreError};
@@ -11,6 +14,12 @@ use crate::store::{Bid, Identity, Kind, StoreError};
 const OWN_MARK: u8 = 0xFF;
 
 const CLIENT_ID_DIGITS: usize = 16;
+
+/// Where Redisson announces the release of a mutex, and of a read-write lock.
+pub(super) const REDISSON_CHANNELS: [&str; 2] = ["redisson_lock__channel:", "redisson_rwlock:"];
+
+/// A name while it is being put together. A usual one needs no allocation.
+pub(super) type Text = SmallVec<[u8; 128]>;
 
 pub(super) struct Names {
     pub prefix: String,
@@ -40,19 +49,15 @@ impl Names {
         })
     }
 
-    pub fn write_key(&self, name: &str, out: &mut Vec<u8>) {
+    pub fn write_key(&self, name: &str, out: &mut Text) {
         out.extend_from_slice(self.prefix.as_bytes());
         out.extend_from_slice(name.as_bytes());
     }
 
-    pub fn key(&self, name: &str) -> Vec<u8> {
-        let mut key = Vec::with_capacity(self.prefix.len() + name.len());
+    pub fn key(&self, name: &str) -> Text {
+        let mut key = Text::new();
         self.write_key(name, &mut key);
         key
-    }
-
-    pub fn has_brace(&self, name: &str) -> bool {
-        self.prefix.contains('{') || name.contains('{')
     }
 
     pub fn slot(&self, name: &str) -> u16 {
@@ -64,14 +69,25 @@ impl Names {
     }
 
     /// How the library's own keys in a slot start.
-    pub fn write_own_start(&self, slot: u16, out: &mut Vec<u8>) {
+    pub fn write_own_start(&self, slot: u16, out: &mut Text) {
         out.extend_from_slice(self.prefix.as_bytes());
         out.push(OWN_MARK);
-        out.extend_from_slice(self.topology.slot_tag(slot).as_bytes());
+        if let Some(tag) = self.topology.slot_tag(slot) {
+            out.push(b'{');
+            out.extend_from_slice(itoa::Buffer::new().format(tag).as_bytes());
+            out.push(b'}');
+        }
+    }
+
+    /// The hash that exists while anyone waits for the lock at `key`.
+    pub fn write_waiters_key(&self, slot: u16, key: &[u8], out: &mut Text) {
+        self.write_own_start(slot, out);
+        out.extend_from_slice(b"waiters:");
+        out.extend_from_slice(key);
     }
 
     /// `<client id>:<bid id>:<label>`, and for a writer Redisson's suffix.
-    pub fn write_field(&self, bid: &Bid, out: &mut Vec<u8>) {
+    pub fn write_field(&self, bid: &Bid, out: &mut Text) {
         let suffix = if bid.kind == Kind::Write {
             ":write"
         } else {
@@ -90,9 +106,12 @@ impl Names {
         }
     }
 
-    /// What a call with this number sends, and its reply repeats.
-    pub fn echo(&self, number: u32) -> String {
-        [&self.client_id, itoa::Buffer::new().format(number)].concat()
+    pub fn echo(&self) -> Echo {
+        let mut echo = Echo::default();
+        let (client_id, random) = echo.split_at_mut(CLIENT_ID_DIGITS);
+        client_id.copy_from_slice(self.client_id.as_bytes());
+        fastrand::fill(random);
+        echo
     }
 
     pub fn own_channel(&self) -> Vec<u8> {
@@ -104,16 +123,14 @@ impl Names {
         .concat()
     }
 
-    /// Where Redisson announces the release of a mutex, and of a read-write lock.
     pub fn redisson_channels(&self, name: &str) -> Vec<Vec<u8>> {
-        let mut tagged = format!("{}{name}", self.prefix);
-        if !self.has_brace(name) {
-            tagged = format!("{{{tagged}}}");
-        }
-        let channels = ["redisson_lock__channel", "redisson_rwlock"];
-        channels
-            .map(|start| format!("{start}:{tagged}").into_bytes())
-            .into()
+        let key = self.key(name);
+        REDISSON_CHANNELS.map(|start| derived(start, &key)).into()
+    }
+
+    /// A pattern for the channels where Redisson waits for a mutex under the prefix.
+    pub fn redisson_pattern(&self) -> Vec<u8> {
+        [REDISSON_CHANNELS[0].as_bytes(), b"*", &self.pattern("")].concat()
     }
 
     /// A `SCAN` pattern for the locks whose name starts with this literal text.
@@ -125,6 +142,15 @@ impl Names {
     /// The name of the lock at this key, unless the key is one of the library's own.
     pub fn name_of<'a>(&self, key: &'a [u8]) -> Option<&'a str> {
         str::from_utf8(key).ok()?.strip_prefix(&self.prefix)
+    }
+}
+
+/// A name that Redisson derives from a key. The braces put it in the key's slot.
+pub(super) fn derived(start: &str, key: &[u8]) -> Vec<u8> {
+    if key.contains(&b'{') {
+        [start.as_bytes(), key].concat()
+    } else {
+        [start.as_bytes(), b"{", key, b"}"].concat()
     }
 }
 

@@ -37,6 +37,27 @@ impl Operation {
         }
     }
 
+    pub fn attempt_number(&self) -> Option<u32> {
+        match self {
+            Self::Acquire(attempt, _) => Some(attempt.number),
+            _ => None,
+        }
+    }
+
+    pub fn patience(&self) -> Option<Duration> {
+        match self {
+            Self::Renew(renewal, _) => Some(renewal.patience),
+            _ => None,
+        }
+    }
+
+    pub fn stamp(&self) -> Option<u64> {
+        match self {
+            Self::Raise(_, stamp, _) => Some(*stamp),
+            _ => None,
+        }
+    }
+
     /// Renewals come in crowds. And others wait for the `WAIT` of a call that needs replicas, so
     /// that must not depend on one caller being polled.
     pub fn may_go_solo(&self, server: &Server) -> bool {
@@ -85,7 +106,7 @@ impl Operation {
     }
 }
 
-fn respond<T>(responder: Responder<T>, answer: Result<T, StoreError>) {
+pub(super) fn respond<T>(responder: Responder<T>, answer: Result<T, StoreError>) {
     // Nobody may be waiting any more.
     let _ = responder.send(answer);
 }

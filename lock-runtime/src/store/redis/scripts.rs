@@ -3,7 +3,7 @@
 use once_cell::sync::Lazy;
 use redis::{Cmd, Value};
 
-use super::names::Names;
+use super::names::{Names, Text};
 use super::topology::Script;
 
 macro_rules! script {
@@ -17,6 +17,7 @@ pub(super) static ACQUIRE: Lazy<Script> = script!(
     "context",
     "stamp",
     "quick_acquire",
+    "channels",
     "operations",
     "holders",
     "queue",
@@ -25,6 +26,7 @@ pub(super) static ACQUIRE: Lazy<Script> = script!(
 );
 pub(super) static RELEASE: Lazy<Script> = script!(
     "context",
+    "channels",
     "quick_release",
     "stamp",
     "operations",
@@ -36,7 +38,7 @@ pub(super) static RELEASE: Lazy<Script> = script!(
 pub(super) static RENEW: Lazy<Script> = script!(
     "context",
     "quick_renew",
-    "stamp",
+    "channels",
     "operations",
     "holders",
     "renew"
@@ -44,6 +46,7 @@ pub(super) static RENEW: Lazy<Script> = script!(
 pub(super) static RAISE: Lazy<Script> = script!("context", "stamp", "raise");
 pub(super) static ADMIN: Lazy<Script> = script!(
     "context",
+    "channels",
     "stamp",
     "operations",
     "holders",
@@ -51,6 +54,9 @@ pub(super) static ADMIN: Lazy<Script> = script!(
     "redisson",
     "admin"
 );
+
+/// The client's id and random bytes, which a call sends and its reply repeats.
+pub(super) type Echo = [u8; 24];
 
 /// What a call is about.
 pub(super) struct Scope {
@@ -60,17 +66,18 @@ pub(super) struct Scope {
     pub needs_whole_slot: bool,
 }
 
-/// Starts a call: the keys and the two arguments that every script takes. Returns its echo too.
+/// Starts a call: the keys and the two arguments that every script takes.
 pub(super) fn start_call<'a>(
     script: &Script,
     names: &Names,
     scope: &Scope,
+    echo: Echo,
     locks: impl ExactSizeIterator<Item = &'a str>,
-) -> (Cmd, String) {
+) -> Cmd {
     let count = locks.len();
     let key_count = count + usize::from(scope.needs_whole_slot);
     let mut command = script.command(key_count, 5 + count, 96 + 80 * count);
-    let mut text = Vec::with_capacity(64);
+    let mut text = Text::new();
     for name in locks {
         text.clear();
         names.write_key(name, &mut text);
@@ -78,12 +85,13 @@ pub(super) fn start_call<'a>(
     }
     text.clear();
     names.write_own_start(scope.slot, &mut text);
+    let own_start = text.len();
     if scope.needs_whole_slot {
-        command.arg([&text, b"absent".as_slice()].concat());
+        text.extend_from_slice(b"absent");
+        command.arg(text.as_slice());
     }
-    let echo = names.echo(fastrand::u32(..));
-    command.arg(&echo).arg(text.as_slice());
-    (command, echo)
+    command.arg(echo.as_slice()).arg(&text[..own_start]);
+    command
 }
 
 /// What a script says of an operation that did not simply succeed.
@@ -114,14 +122,21 @@ pub(super) struct ScriptReply {
 
 impl ScriptReply {
     /// Gives `None` for anything but the reply to the call with this echo.
-    pub fn parse(value: Value, echo: &str) -> Option<Self> {
-        let mut items = Items::of(value);
-        if items.next::<String>()? != echo {
-            return None;
-        }
-        let (stamp, mut outcomes) = (items.next().unwrap_or(0), Vec::new());
+    pub fn parse(value: Value, echo: Echo) -> Option<Self> {
+        let (heading, mut items) = match value {
+            Value::BulkString(heading) => (heading, Items(Vec::new().into_iter())),
+            value => {
+                let mut items = Items::of(value)?;
+                (items.next()?, items)
+            }
+        };
+        let stamp = match heading.strip_prefix(&echo)? {
+            b"" => 0,
+            digits => str::from_utf8(digits).ok()?.parse().ok()?,
+        };
+        let mut outcomes = Vec::new();
         while let Some(place) = items.next() {
-            outcomes.push((place, Outcome::parse(Items::of(items.0.next()?))?));
+            outcomes.push((place, Outcome::parse(Items::of(items.0.next()?)?)?));
         }
         Some(Self { stamp, outcomes })
     }
@@ -152,12 +167,8 @@ impl Outcome {
 struct Items(std::vec::IntoIter<Value>);
 
 impl Items {
-    fn of(value: Value) -> Self {
-        let items = match value {
-            Value::Array(items) => items,
-            bare => vec![bare],
-        };
-        Self(items.into_iter())
+    fn of(value: Value) -> Option<Self> {
+        Some(Self(value.into_sequence().ok()?.into_iter()))
     }
 
     fn next<T: redis::FromRedisValue>(&mut self) -> Option<T> {

@@ -2,23 +2,32 @@
 
 use std::sync::Arc;
 
+use tokio::time::Instant;
+
 use super::Server;
-use super::scripts::{Outcome, ScriptReply};
-use super::topology::{Answer, Links, explain};
+use super::scripts::{Echo, Outcome, ScriptReply};
+use super::topology::{Answer, Call, Links, explain};
 use super::wakeups::read_notice;
 use crate::store::StoreError;
 
-#[derive(Clone)]
 pub(super) struct Session {
     pub server: Arc<Server>,
     pub links: Links,
 }
 
 impl Session {
-    pub fn new(server: &Arc<Server>) -> Self {
-        Self {
+    pub fn new(server: &Arc<Server>) -> Arc<Self> {
+        Arc::new(Self {
             server: Arc::clone(server),
             links: server.topology.links(),
+        })
+    }
+
+    /// For operations that an answer has left unsettled. Their timeout still runs from `start`.
+    pub fn send_behind(&self, calls: Vec<Call>, start: Instant) {
+        if !calls.is_empty() {
+            let links = self.links.clone();
+            tokio::spawn(async move { links.run(calls, start).await });
         }
     }
 
@@ -28,7 +37,7 @@ impl Session {
         &self,
         answer: Answer,
         slot: u16,
-        echo: &str,
+        echo: Echo,
     ) -> Result<(ScriptReply, Option<StoreError>), StoreError> {
         let Some(reply) = ScriptReply::parse(answer.value, echo) else {
             self.links.retire(slot);

@@ -83,4 +83,6 @@ local function acquire(key, field)
   enter(key, field, kind, nil, ttl)
 end
 
-return perform(acquire, count)
+perform(acquire, count)
+reply[1] = ARGV[1] .. (stamped or '')
+return reply

@@ -11,17 +11,15 @@
 -- ARGV[5]  flags
 -- then each lock's holder, as its field.
 --
--- The reply is the echo, the stamp of any grants, and then a place and an outcome for each lock
--- that was not a plain success. A bare echo says that all were.
+-- The reply is the echo joined to the stamp of any grants, and then a place and an outcome for each
+-- lock that was not a plain success. If all were, it is that first text alone.
 --
 -- Lua makes a script's functions anew at each call, which costs more than a few commands do. So
--- the `quick` files settle the usual case, a mutex that nobody else wants, before they are reached.
+-- the `quick` files settle the usual case, a lock that nobody else wants, before they are reached.
+-- The functions that those need use no outer local, each of which would be another allocation.
 
 local KEYS, ARGV, call, try = KEYS, ARGV, redis.call, redis.pcall
 local own = ARGV[2]
-local is_cluster = string.byte(own, -1) ~= 255
-
-local MUTEX_CHANNEL = 'redisson_lock__channel:'
 
 -- The first lock that is not settled yet.
 local place = 1

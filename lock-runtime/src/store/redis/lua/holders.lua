@@ -2,6 +2,7 @@
 --
 -- A kind is 'mutex', 'write', 'read' or 'semaphore:<places>'. The hash's field `mode` is its
 -- holders' kind; a mutex has none. Where holders share a lock, a sorted set has each one's lease.
+-- A semaphore's only holder may have just the lock's TTL.
 
 -- Readers whom Redisson would evict, because they cannot write the keys that it looks for.
 local PRIVATE_READ = 'read:private'
@@ -18,7 +19,7 @@ local function rethrow_unless_wrong_type(answer)
 end
 
 local function reader_key(key, field, hold)
-  return tagged(key) .. ':' .. field .. ':rwlock_timeout:' .. hold
+  return derived('', key) .. ':' .. field .. ':rwlock_timeout:' .. hold
 end
 
 local function reader_mode(key)
@@ -44,6 +45,15 @@ local function extend(key, field, mode, ttl, is_alone)
   end
 end
 
+-- Records the lease of a semaphore's only holder, before a second one extends the lock's TTL.
+local function record_lone_lease(key)
+  if call('HLEN', key) == 2 then
+    local fields = call('HKEYS', key)
+    local holder = fields[1] == 'mode' and fields[2] or fields[1]
+    call('ZADD', own .. 'leases:' .. key, 'NX', digits(expiry(key)), holder)
+  end
+end
+
 -- `mode` is the lock's present one, or nil if it is free.
 local function enter(key, field, kind, mode, ttl)
   local is_new = not mode
@@ -52,6 +62,8 @@ local function enter(key, field, kind, mode, ttl)
   else
     if is_new and is_shared(kind) then
       call('DEL', own .. 'leases:' .. key)
+    elseif not is_new and find(mode, '^semaphore') then
+      record_lone_lease(key)
     end
     mode = mode or kind == 'read' and reader_mode(key) or kind
     call('HSET', key, 'mode', mode, field, '1')

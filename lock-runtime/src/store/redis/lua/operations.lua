@@ -1,7 +1,7 @@
 -- Running an operation for each lock, and what the operations share.
 
 local find = string.find
-local reply = { ARGV[1], 0 }
+local reply = { ARGV[1] }
 
 local function report(about, outcome)
   reply[#reply + 1] = about
@@ -19,7 +19,6 @@ local function perform(operation, last)
     end
     place = place + 1
   end
-  reply[2] = stamped or 0
   return reply
 end
 
@@ -43,7 +42,9 @@ local function keep_at_least(key, ttl)
   end
 end
 
--- Redisson's way to put a derived name in the slot of `key`.
-local function tagged(key)
-  return find(key, '{', 1, true) and key or '{' .. key .. '}'
+-- When a key expires. On Redis 7.0 time passes inside a script, so the clock is read afterwards.
+local function expiry(key)
+  local left = call('PTTL', key)
+  millis = nil
+  return now() + left
 end

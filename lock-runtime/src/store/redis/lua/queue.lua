@@ -6,6 +6,11 @@ local QUEUE_TTL = 1000
 -- Bounds a script's work when many waiters are dead or can enter at once.
 local spare_steps = 128
 
+local function stamp()
+  stamped = stamped or next_stamp(own .. 'stamp')
+  return stamped
+end
+
 local function has_waiters(key)
   return call('EXISTS', own .. 'waiters:' .. key) == 1
 end
@@ -44,8 +49,9 @@ end
 -- Grants the lock to waiters from the front of the queue while there is room, stopping short of
 -- `asker`. Returns whether nobody is left ahead of it.
 --
--- Such a grant lapses with the waiter's place, so a dead waiter holds nobody up for longer.
-local function pass_on(key, asker)
+-- Such a grant lapses with the waiter's place, so a dead waiter holds nobody up for longer. The
+-- waiter is told to claim it, unless the hold before `was_brief` and a round trip would count.
+local function pass_on(key, asker, was_brief)
   while true do
     local field = front(key)
     if not field or field == asker then
@@ -59,7 +65,7 @@ local function pass_on(key, asker)
       if not has_room(key, kind, mode) then
         return false
       end
-      local granted_stamp = stamp()
+      local granted_stamp = was_brief and stamp() or 0
       enter(key, field, kind, mode, digits(left))
       notify(field, attempt, granted_stamp)
     end

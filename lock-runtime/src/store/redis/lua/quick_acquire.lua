@@ -1,24 +1,33 @@
--- Grants mutexes if all are free and nobody waits for any. `acquire.lua` sees to whatever fails.
+-- Grants locks if all are free and nobody waits for any. `acquire.lua` sees to whatever fails, and
+-- to readers, who need more keys.
 
-if ARGV[3] == 'mutex' and (ARGV[5] == 'q' or ARGV[5] == '') then
-  local count, ttl, waiters = #ARGV - 5, ARGV[4], own .. 'waiters:'
+if ARGV[3] ~= 'read' and (ARGV[5] == 'q' or ARGV[5] == '') then
+  local count, kind, ttl = #ARGV - 5, ARGV[3], ARGV[4]
   local in_use
   if count == 1 then
-    in_use = try('EXISTS', KEYS[1], waiters .. KEYS[1])
+    in_use = try('EXISTS', KEYS[1], own .. 'waiters:' .. KEYS[1])
   else
-    local names = { unpack(KEYS) }
+    local names, waiters = { unpack(KEYS) }, own .. 'waiters:'
     for i = 1, count do
       names[count + i] = waiters .. KEYS[i]
     end
     in_use = try('EXISTS', unpack(names))
   end
-  if in_use == 0 and pcall(stamp) then
-    while try('HSET', KEYS[place], ARGV[5 + place], '1') == 1 do
+  local is_stamped, first_stamp = false, nil
+  if in_use == 0 then
+    is_stamped, first_stamp = pcall(next_stamp, own .. 'stamp')
+  end
+  if is_stamped then
+    stamped = first_stamp
+    while
+      kind == 'mutex' and try('HSET', KEYS[place], ARGV[5 + place], '1') == 1
+      or kind ~= 'mutex' and try('HSET', KEYS[place], 'mode', kind, ARGV[5 + place], '1') == 2
+    do
       if try('PEXPIRE', KEYS[place], ttl) ~= 1 then
-        try('HDEL', KEYS[place], ARGV[5 + place])
+        try('HDEL', KEYS[place], 'mode', ARGV[5 + place])
         break
       elseif place == count then
-        return { ARGV[1], stamped }
+        return ARGV[1] .. stamped
       end
       place = place + 1
     end

@@ -9,24 +9,19 @@ local function listeners(channel)
 end
 
 local function is_awaited_on(channel, message, is_free)
-  if is_free then
-    -- A user without channel rights is refused, and must still be able to release.
-    local reached = try('PUBLISH', channel, message)
-    if is_cluster then
-      try('SPUBLISH', channel, message)
-    elseif reached == 0 then
-      return false
-    end
-  end
   -- A subscriber to a pattern is reached too, but is no waiter.
-  return listeners(channel) > 0
+  return not (is_free and reaches_nobody(channel, message, is_cluster)) and listeners(channel) > 0
 end
 
--- Wakes Redisson's waiters if the lock is now free, and returns whether there seem to be any.
+-- Wakes Redisson's waiters if the lock is now free, and returns whether there seem to be any. It
+-- shares no semaphore of ours.
 local function announce(key, kind, is_free)
-  local name, message = tagged(key), kind == 'read' and '0' or '1'
-  local as_mutex = is_free and is_awaited_on(MUTEX_CHANNEL .. name, '0', true)
-  return kind ~= 'mutex' and is_awaited_on('redisson_rwlock:' .. name, message, is_free) or as_mutex
+  if find(kind, '^semaphore') then
+    return false
+  end
+  local message = kind == 'read' and '0' or '1'
+  local as_mutex = is_free and is_awaited_on(derived(MUTEX_CHANNEL, key), '0', true)
+  return kind ~= 'mutex' and is_awaited_on(derived(READ_WRITE_CHANNEL, key), message, is_free) or as_mutex
 end
 
 local function since_standing_back(key)
@@ -39,7 +34,7 @@ local function is_standing_back(key)
 end
 
 -- What follows a holder's leaving: the lock goes to Redisson's waiters or to ours.
-local function offer(key, is_awaited_by_redisson, is_queued)
+local function offer(key, is_awaited_by_redisson, is_queued, was_brief)
   if is_awaited_by_redisson and since_standing_back(key) >= STAND_BACK_EVERY then
     local waiters = own .. 'waiters:' .. key
     call('HSET', waiters, 'stood back', digits(now()))
@@ -48,7 +43,7 @@ local function offer(key, is_awaited_by_redisson, is_queued)
   if not is_queued then
     return
   elseif not is_standing_back(key) then
-    pass_on(key)
+    pass_on(key, nil, was_brief)
   elseif front(key) then
     -- Someone must be awake to take the lock if Redisson does not.
     notify(front(key), 0, 0)

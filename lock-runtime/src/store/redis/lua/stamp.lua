@@ -1,20 +1,17 @@
 -- The stamp behind fencing tokens: the server's clock in microseconds, kept above the last stamp.
+
 -- One serves every grant of a script, since none of them can be used before the script ends.
-
-local STAMP_TTL = '86400000'
-
 local stamped
-local function stamp(at_least)
-  if not stamped then
-    local time = call('TIME')
-    local micros = time[1] .. string.sub('00000' .. time[2], -6)
-    local last = call('SET', own .. 'stamp', micros, 'PX', STAMP_TTL, 'GET')
-    local least = math.max((tonumber(last) or 0) + 1, at_least or 0)
-    if least > tonumber(micros) then
-      micros = string.format('%.0f', least)
-      call('SET', own .. 'stamp', micros, 'PX', STAMP_TTL)
-    end
-    stamped = micros
+
+local function next_stamp(stamp_key, at_least)
+  local ttl = '86400000'
+  local time = redis.call('TIME')
+  local micros = #time[2] == 6 and time[1] .. time[2] or string.format('%s%06d', time[1], time[2])
+  local last = redis.call('SET', stamp_key, micros, 'PX', ttl, 'GET')
+  -- Comparing texts of one length saves reading them as numbers.
+  if at_least or last and (#last ~= #micros or last >= micros) then
+    micros = string.format('%.0f', math.max(micros, (tonumber(last) or 0) + 1, at_least or 0))
+    redis.call('SET', stamp_key, micros, 'PX', ttl)
   end
-  return stamped
+  return micros
 end

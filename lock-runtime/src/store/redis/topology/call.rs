@@ -1,4 +1,4 @@
-//! One run of a script, and its answer.
+//! One request to a primary, and its answer.
 
 use std::time::Duration;
 
@@ -37,11 +37,17 @@ impl Script {
     }
 }
 
+pub(crate) enum Payload {
+    /// Started with [`Script::command`].
+    Script(&'static Script, Cmd),
+    /// Commands for any of the primary's slots. They are answered with an array of their replies,
+    /// errors and redirections included.
+    Plain(Vec<Cmd>),
+}
+
 pub(crate) struct Call {
     pub slot: u16,
-    pub script: &'static Script,
-    /// Started with [`Script::command`].
-    pub command: Cmd,
+    pub payload: Payload,
     /// It grants, renews or marks done, so replicas must confirm it.
     pub confirm: bool,
     /// If it is unanswered after this long, later calls use a new connection.

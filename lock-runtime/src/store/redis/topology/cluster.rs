@@ -132,6 +132,7 @@ impl Lookout {
             polled = self.poll(&witnesses).await;
         }
         let (view, votes) = polled?;
+        routes.note_members(&view.members);
         routes.publish(&view.shards);
         self.members.retain(|member| view.members.contains(member));
         for member in view.members {

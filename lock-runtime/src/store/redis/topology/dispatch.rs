@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use redis::{Pipeline, ServerError, Value};
+use redis::{Cmd, Pipeline, ServerError, Value};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::confirmation::Doubt;
 use super::explain::says_replica;
 use super::link::Link;
 use super::replicas::Riders;
-use super::{Address, Answer, Call, Links, Node, Topology, error_text, explain};
+use super::{Address, Answer, Call, Links, Node, Payload, Topology, error_text, explain};
 use crate::store::StoreError;
 
 /// The pause before a call returns to a slot that is being moved.
@@ -37,6 +37,38 @@ impl Errand {
     fn fail(self, error: &StoreError) {
         (self.call.done)(Err(error.clone()));
     }
+
+    /// Moves its commands into the pipeline.
+    fn board(&mut self, pipeline: &mut Pipeline) {
+        if self.detour.is_some() {
+            pipeline.cmd("ASKING");
+        }
+        let commands = match &mut self.call.payload {
+            Payload::Script(_, command) => std::slice::from_mut(command),
+            Payload::Plain(commands) => commands,
+        };
+        for command in commands {
+            pipeline.add_command(command.take());
+        }
+    }
+
+    /// Takes its reply. A script that was turned away gets its command back, to be sent again.
+    fn alight<'a>(&mut self, exchanges: impl Iterator<Item = (&'a Cmd, Value)>) -> Option<Value> {
+        let mut own = exchanges.skip(self.detour.iter().len());
+        match &mut self.call.payload {
+            Payload::Script(_, command) => {
+                let (sent, reply) = own.next()?;
+                if let Value::ServerError(_) = reply {
+                    command.clone_from(sent);
+                }
+                Some(reply)
+            }
+            Payload::Plain(commands) => {
+                let replies = own.take(commands.len()).map(|(_, reply)| reply);
+                Some(Value::Array(replies.collect()))
+            }
+        }
+    }
 }
 
 /// Work that is left. Steps run side by side, so a slow node delays only its own calls.
@@ -59,11 +91,11 @@ pub(super) struct Dispatch<'a> {
 }
 
 impl<'a> Dispatch<'a> {
-    pub fn new(links: &'a Links) -> Self {
+    pub fn new(links: &'a Links, start: Instant) -> Self {
         Self {
             links,
             topology: &links.topology,
-            start: Instant::now(),
+            start,
         }
     }
 
@@ -225,7 +257,6 @@ impl<'a> Dispatch<'a> {
     }
 
     /// Returns a reply for each errand, and that of a `WAIT` behind them if there was one.
-    /// The errands are borrowed mutably only because they are not `Sync`.
     async fn exchange(
         &self,
         link: &Link,
@@ -241,29 +272,23 @@ impl<'a> Dispatch<'a> {
             Riders::default()
         };
         if let [only @ Errand { detour: None, .. }] = errands
+            && let Payload::Script(_, command) = &only.call.payload
             && riders.commands().next().is_none()
         {
-            return Ok((vec![link.ask(&only.call.command).await?], None));
+            return Ok((vec![link.ask(command).await?], None));
         }
         let mut pipeline = Pipeline::with_capacity(errands.len() + 2);
-        for errand in &*errands {
-            if errand.detour.is_some() {
-                pipeline.cmd("ASKING");
-            }
-            pipeline.add_command(errand.call.command.clone());
+        for errand in &mut *errands {
+            errand.board(&mut pipeline);
         }
         for rider in riders.commands() {
             pipeline.add_command(rider);
         }
         let mut replies = link.ask_all(&pipeline).await?;
         let wait_reply = riders.alight(&link.node, &mut replies);
-        let mut replies = replies.into_iter();
-        let own = |errand: &Errand| {
-            replies
-                .nth(errand.detour.iter().len())
-                .unwrap_or(Value::Nil)
-        };
-        Ok((errands.iter().map(own).collect(), wait_reply))
+        let mut exchanges = pipeline.cmd_iter().zip(replies);
+        let own = |errand: &mut Errand| errand.alight(&mut exchanges).unwrap_or_default();
+        Ok((errands.iter_mut().map(own).collect(), wait_reply))
     }
 
     /// Prepares a call that was turned away to be sent again, and returns the pause before that.
@@ -279,7 +304,9 @@ impl<'a> Dispatch<'a> {
         let target = || redirection_target(&link.node.address, error);
         match error.code() {
             "NOSCRIPT" => {
-                errand.call.command = errand.call.script.with_source(&errand.call.command);
+                if let Payload::Script(script, command) = &mut errand.call.payload {
+                    *command = script.with_source(command);
+                }
                 soon
             }
             "MOVED" if topology.is_cluster() => {

@@ -77,7 +77,7 @@ pub(super) fn says_replica(error: &ServerError) -> bool {
 }
 
 /// Reads a reply that should not be an error.
-pub(super) fn parse<T: redis::FromRedisValue>(reply: Value) -> Result<T, StoreError> {
+pub(crate) fn parse<T: redis::FromRedisValue>(reply: Value) -> Result<T, StoreError> {
     if let Value::ServerError(error) = &reply {
         return Err(explain(&error_text(error)));
     }

@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{AsyncConnectionConfig, Cmd, Pipeline, RedisConnectionInfo, RedisError, Value};
 use tokio::sync::SetOnce;
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 
 use super::greeting::Greeting;
 use super::replicas::ReplicaWaits;
@@ -49,15 +49,14 @@ pub(super) struct Link {
     /// How many links to the node in a row were given up before they had opened.
     pub false_starts: u32,
     state: Arc<State>,
-    _task: JoinSet<()>,
+    task: AbortHandle,
 }
 
 impl Link {
     /// Starts to connect, on the current runtime.
     pub fn open(topology: &Arc<Topology>, node: &Arc<Node>, false_starts: u32) -> Arc<Self> {
         let state = Arc::<State>::default();
-        let mut task = JoinSet::new();
-        task.spawn(drive(
+        let task = tokio::spawn(drive(
             Arc::clone(topology),
             Arc::clone(node),
             Arc::clone(&state),
@@ -67,13 +66,18 @@ impl Link {
             waits: ReplicaWaits::default(),
             false_starts,
             state,
-            _task: task,
+            task: task.abort_handle(),
         })
     }
 
     /// Keeps new calls off it. Those in flight may still be answered.
     pub fn retire(&self) {
         self.state.retired.store(true, Ordering::Relaxed);
+    }
+
+    pub fn close(&self) {
+        self.retire();
+        self.task.abort();
     }
 
     pub fn is_retired(&self) -> bool {
@@ -116,6 +120,12 @@ impl Link {
     fn failed(&self, error: &RedisError) -> StoreError {
         self.retire();
         dropped(&self.node.address, error)
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.close();
     }
 }
 
@@ -172,6 +182,13 @@ impl Hotline {
         for command in commands {
             pipeline.add_command(command);
         }
+        let mut replies = self.ask_all(&pipeline).await?.into_iter();
+        Ok(std::array::from_fn(|_| {
+            replies.next().unwrap_or(Value::Nil)
+        }))
+    }
+
+    pub async fn ask_all(&mut self, commands: &Pipeline) -> Result<Vec<Value>, StoreError> {
         let address = &self.address;
         let exchange = async {
             // Taken, so that a failed or abandoned exchange closes it.
@@ -184,14 +201,10 @@ impl Hotline {
                 let (connection, driver) = multiplex(address, stream).await?;
                 (connection, JoinSet::from_iter([driver]))
             };
-            let replies = connection.req_packed_commands(&pipeline, 0, N).await;
-            let mut replies = replies
-                .map_err(|error| dropped(address, &error))?
-                .into_iter();
+            let replies = connection.req_packed_commands(commands, 0, commands.len());
+            let replies = replies.await.map_err(|error| dropped(address, &error))?;
             self.open = Some((connection, task));
-            Ok(std::array::from_fn(|_| {
-                replies.next().unwrap_or(Value::Nil)
-            }))
+            Ok(replies)
         };
         self.connector.in_time(address, exchange).await
     }

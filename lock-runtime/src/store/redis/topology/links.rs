@@ -34,10 +34,17 @@ impl Links {
         Self { topology, open }
     }
 
-    /// Answers each call once, as soon as its node has, and within the timeout. Never resends a call
-    /// that may have run.
-    pub async fn run(&self, calls: Vec<Call>) {
-        Dispatch::new(self).run(calls).await;
+    /// Answers each call once, as soon as its node has, and within the timeout from `start`. Never
+    /// resends a call that may have run.
+    pub async fn run(&self, calls: Vec<Call>, start: Instant) {
+        Dispatch::new(self, start).run(calls).await;
+    }
+
+    /// Closes every connection, from any thread. What they have yet to write is never sent.
+    pub fn hang_up(&self) {
+        for link in self.open.lock().drain(..) {
+            link.close();
+        }
     }
 
     /// The hashes that match `pattern`, on every primary. The timeout applies to each step.

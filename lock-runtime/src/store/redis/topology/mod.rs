@@ -32,11 +32,11 @@ use parking_lot::Mutex;
 
 use crate::store::{Identity, StoreError};
 
-pub(crate) use call::{Answer, Call, Script};
+pub(crate) use call::{Answer, Call, Payload, Script};
 pub(crate) use connector::{Connector, Stream, replies};
 pub(crate) use credentials::CredentialSource;
 pub use credentials::Credentials;
-pub(crate) use explain::{error_text, explain, is_refusal};
+pub(crate) use explain::{error_text, explain, is_refusal, parse};
 pub(crate) use greeting::{Info, Run};
 pub(crate) use link::Hotline;
 pub(crate) use links::Links;
@@ -143,13 +143,9 @@ impl Topology {
         }
     }
 
-    /// A hash tag that puts a key in `slot`, or nothing outside a cluster.
-    pub fn slot_tag(&self, slot: u16) -> &'static str {
-        if self.is_cluster() {
-            slots::tag_for(slot)
-        } else {
-            ""
-        }
+    /// A number that, as a hash tag, puts a key in `slot`. There is none outside a cluster.
+    pub fn slot_tag(&self, slot: u16) -> Option<u32> {
+        self.is_cluster().then(|| slots::tag_for(slot))
     }
 
     /// Whether a grant in `slot` counts only once replicas or sentinels have confirmed it.

@@ -31,6 +31,8 @@ pub(crate) struct SlotTable {
     nodes: HashMap<Address, Arc<Node>>,
     /// The owners, each once.
     primaries: Vec<Arc<Node>>,
+    /// The nodes of a cluster, with the replicas.
+    members: Vec<Address>,
     /// A majority has said, since this moment, that these are the primaries and will stay so.
     vouched_at: Option<Instant>,
     /// Why the last lookup failed, or could not vouch.
@@ -136,6 +138,18 @@ impl Routes {
 
     pub fn known_primaries(&self) -> Vec<Arc<Node>> {
         self.table.borrow().primaries.clone()
+    }
+
+    pub fn members(&self) -> Vec<Address> {
+        self.table.borrow().members.clone()
+    }
+
+    #[cfg(feature = "cluster")]
+    pub(super) fn note_members(&self, members: &[Address]) {
+        self.table.send_if_modified(|table| {
+            members.clone_into(&mut table.members);
+            false
+        });
     }
 
     /// Waits for a lookup if no primary is known yet.

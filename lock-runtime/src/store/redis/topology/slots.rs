@@ -15,25 +15,23 @@ fn hash_tag(key: &[u8]) -> Option<&[u8]> {
     (!tag.is_empty()).then_some(tag)
 }
 
-/// The smallest decimal number that hashes to `slot`, in braces. Stored keys contain it, so this
-/// rule is permanent.
-pub(super) fn tag_for(slot: u16) -> &'static str {
-    static TAGS: LazyLock<Vec<String>> = LazyLock::new(|| {
-        let mut tags = vec![String::new(); SLOT_COUNT.into()];
-        let mut missing = SLOT_COUNT;
-        let mut digits = itoa::Buffer::new();
-        let mut number = 0_u32;
-        while missing > 0 {
+/// The smallest decimal number that hashes to `slot`. Stored keys contain it, so this rule is
+/// permanent.
+pub(super) fn tag_for(slot: u16) -> u32 {
+    static TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
+        let mut tags = vec![None; SLOT_COUNT.into()];
+        let (mut missing, mut digits) = (SLOT_COUNT, itoa::Buffer::new());
+        for number in 0_u32.. {
             let tag = &mut tags[usize::from(slot_of(digits.format(number).as_bytes()))];
-            if tag.is_empty() {
-                *tag = format!("{{{number}}}");
-                missing -= 1;
+            missing -= u16::from(tag.is_none());
+            tag.get_or_insert(number);
+            if missing == 0 {
+                break;
             }
-            number += 1;
         }
-        tags
+        tags.into_iter().flatten().collect()
     });
-    &TAGS[usize::from(slot)]
+    TAGS[usize::from(slot)]
 }
 
 #[cfg(test)]
@@ -52,8 +50,8 @@ mod tests {
     #[test]
     fn every_slot_has_a_tag_that_never_changes() {
         for slot in 0..SLOT_COUNT {
-            assert_eq!(slot_of(format!("x{}y", tag_for(slot)).as_bytes()), slot);
+            assert_eq!(slot_of(format!("x{{{}}}y", tag_for(slot)).as_bytes()), slot);
         }
-        assert_eq!(tag_for(0), "{3560}");
+        assert_eq!(tag_for(0), 3560);
     }
 }
