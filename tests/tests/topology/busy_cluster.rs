@@ -139,7 +139,8 @@ async fn redisson_is_woken_wherever_it_listens() {
         // The last release of a process that is about to drop its client counts too.
         drop(client);
 
-        let message = listener.recv_response().unwrap();
+        let message = listener.recv_response();
+        let message = message.unwrap_or_else(|_| panic!("no message for {subscribe} at {node:?}"));
         let (_, channel, text): (String, String, String) =
             redis::from_redis_value(message).unwrap();
         assert_eq!((&*channel, &*text), (CHANNEL, "0"));

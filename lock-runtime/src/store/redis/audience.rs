@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use redis::Pipeline;
+use redis::{Pipeline, Value};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
@@ -23,12 +23,6 @@ const BUSY: usize = 32;
 
 /// The most that a census adds to a Redisson waiter's wait, beyond its own round trips.
 const CENSUS_GAP: Duration = Duration::from_millis(50);
-
-/// For how long a census that found nobody allows silence.
-const SILENT_FOR: Duration = Duration::from_secs(1);
-
-/// For how long releases publish after a census that found a listener, or could not tell.
-const LOUD_FOR: Duration = Duration::from_secs(60);
 
 /// A node goes through all of its channels to answer, so one with more is seldom asked.
 const MOST_CHANNELS: u64 = 2000;
@@ -43,13 +37,35 @@ struct Census {
     topology: Arc<Topology>,
     /// Matches Redisson's channels for the client's locks.
     pattern: Vec<u8>,
-    latest: Mutex<Option<Finding>>,
+    /// With when it lapses.
+    latest: Mutex<Option<(Finding, Instant)>>,
 }
 
-#[derive(Clone, Copy)]
-struct Finding {
-    is_absent: bool,
-    stands_until: Instant,
+/// In the order of which prevails.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Finding {
+    Nobody,
+    /// A node did not answer, or is not known yet.
+    Incomplete,
+    /// Or a node with too many channels to ask often.
+    Listeners,
+}
+
+impl Finding {
+    fn stands_for(self) -> Duration {
+        Duration::from_secs(match self {
+            Self::Nobody => 1,
+            Self::Incomplete => 3,
+            Self::Listeners => 60,
+        })
+    }
+}
+
+/// What one node says.
+struct Report {
+    finding: Finding,
+    /// For a primary, itself and its replicas.
+    shard_size: usize,
 }
 
 impl Audience {
@@ -73,7 +89,7 @@ impl Audience {
         if finding.is_none() {
             self.catch_up();
         }
-        finding.is_some_and(|finding| finding.is_absent)
+        finding == Some(Finding::Nobody)
     }
 
     /// Has whoever listens by now woken soon.
@@ -90,7 +106,8 @@ impl Audience {
 
 impl Census {
     fn standing(&self) -> Option<Finding> {
-        (*self.latest.lock()).filter(|finding| Instant::now() < finding.stands_until)
+        let (finding, lapses) = (*self.latest.lock())?;
+        (Instant::now() < lapses).then_some(finding)
     }
 
     async fn run(self: Arc<Self>, mut requests: mpsc::Receiver<()>) {
@@ -104,52 +121,64 @@ impl Census {
             }
             let visits = lines.values_mut().map(async |line| {
                 // A connection that has lain idle may turn out to be dead.
-                match self.wake_listeners(line).await {
-                    None => self.wake_listeners(line).await,
-                    woken => woken,
+                match self.visit(line).await {
+                    None => self.visit(line).await,
+                    report => report,
                 }
             });
-            let woken = join_all(visits).await;
-            // No node is known until the first lookup has ended.
-            if !woken.is_empty() {
-                self.record(woken.iter().all(|&woken| woken == Some(0)));
-            }
+            self.record(&join_all(visits).await);
             sleep(CENSUS_GAP).await;
         }
     }
 
-    fn record(&self, is_absent: bool) {
-        let was_present = self.standing().is_some_and(|finding| !finding.is_absent);
-        if !(is_absent && was_present) {
-            let period = if is_absent { SILENT_FOR } else { LOUD_FOR };
-            *self.latest.lock() = Some(Finding {
-                is_absent,
-                stands_until: Instant::now() + period,
-            });
+    fn record(&self, reports: &[Option<Report>]) {
+        let of_node = |report: &Option<Report>| {
+            (report.as_ref()).map_or(Finding::Incomplete, |report| report.finding)
+        };
+        // No node is known until the first lookup has ended.
+        let Some(mut finding) = reports.iter().map(of_node).max() else {
+            return;
+        };
+        // A lookup leaves out a replica that has only just joined.
+        let nodes: usize = reports
+            .iter()
+            .flatten()
+            .map(|report| report.shard_size)
+            .sum();
+        if nodes != reports.len() {
+            finding = finding.max(Finding::Incomplete);
+            self.topology.routes.look_again();
+        }
+        if Some(finding) >= self.standing() {
+            *self.latest.lock() = Some((finding, Instant::now() + finding.stands_for()));
         }
     }
 
-    /// Returns how many of Redisson's channels have listeners at one node, if it can tell.
-    async fn wake_listeners(&self, line: &mut Hotline) -> Option<usize> {
-        let [stats] = line
-            .ask([redis::cmd("INFO").arg("stats").take()])
-            .await
-            .ok()?;
-        let stats = Info::from_reply(stats).ok()??;
-        let mut wake_ups = Pipeline::new();
-        let mut is_crowded = false;
+    /// Wakes those who listen on Redisson's channels at one node. `None` if that failed.
+    async fn visit(&self, line: &mut Hotline) -> Option<Report> {
+        let sections = ["stats", "replication"].map(|name| redis::cmd("INFO").arg(name).take());
+        let [stats, replication] = line.ask(sections).await.ok()?.map(Info::from_reply);
+        let (stats, replication) = (stats.ok()??, replication.ok()??);
+        let replicas: usize = replication.field("connected_slaves")?.parse().ok()?;
+
+        let (mut wake_ups, mut is_crowded) = (Pipeline::new(), false);
         for (count, list, publish) in [
             ("pubsub_channels", "CHANNELS", "PUBLISH"),
             ("pubsubshard_channels", "SHARDCHANNELS", "SPUBLISH"),
         ] {
-            // Redis 6.2 has no sharded channels.
-            let count: u64 = stats.field(count).unwrap_or("0").parse().ok()?;
-            is_crowded |= count > MOST_CHANNELS;
-            if count == 0 {
+            let count = stats
+                .field(count)
+                .and_then(|count| count.parse::<u64>().ok());
+            is_crowded |= count > Some(MOST_CHANNELS);
+            if count == Some(0) {
                 continue;
             }
             let list = redis::cmd("PUBSUB").arg(list).arg(&self.pattern).take();
-            let [channels] = line.ask([list]).await.ok()?;
+            let channels = match line.ask([list]).await.ok()? {
+                // Redis 6.2 has no sharded channels.
+                [Value::ServerError(_)] if count.is_none() => continue,
+                [channels] => channels,
+            };
             for channel in parse::<Vec<Vec<u8>>>(channels).ok()? {
                 wake_ups.cmd(publish).arg(channel).arg(0);
             }
@@ -157,6 +186,17 @@ impl Census {
         if !wake_ups.is_empty() {
             line.ask_all(&wake_ups).await.ok()?;
         }
-        (!is_crowded).then_some(wake_ups.len())
+        Some(Report {
+            finding: if wake_ups.is_empty() && !is_crowded {
+                Finding::Nobody
+            } else {
+                Finding::Listeners
+            },
+            shard_size: if replication.is_replica() {
+                0
+            } else {
+                1 + replicas
+            },
+        })
     }
 }
