@@ -1,9 +1,9 @@
 //! Spreads one hot key over several locks.
 
 use std::fmt::Display;
+use std::hash::Hasher;
 
-const FNV_OFFSET_BASIS: u64 = 0xcbf2_9ce4_8422_2325;
-const FNV_PRIME: u64 = 0x0100_0000_01b3;
+use fnv::FnvHasher;
 
 /// Picks one of `count` segments for a value: FNV-1a 64 of its `Display` text, modulo `count`.
 /// The result is the same in every process and every release.
@@ -26,6 +26,7 @@ const FNV_PRIME: u64 = 0x0100_0000_01b3;
 #[track_caller]
 pub fn segment(value: &(impl Display + ?Sized), count: u64) -> u64 {
     assert!(count > 0, "`segment` needs a count of at least 1");
-    let mix = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(FNV_PRIME);
-    value.to_string().bytes().fold(FNV_OFFSET_BASIS, mix) % count
+    let mut hasher = FnvHasher::default();
+    hasher.write(value.to_string().as_bytes());
+    hasher.finish() % count
 }

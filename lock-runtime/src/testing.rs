@@ -3,7 +3,6 @@
 use std::fmt::{self, Display};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::Duration;
 
 use tokio::runtime::Handle;
 
@@ -11,9 +10,8 @@ use crate::client::{Client, default_label, new_identity};
 use crate::clock::Clock;
 use crate::store::Identity;
 use crate::store::memory::MemoryServer;
+use crate::store::redis::topology::DEFAULT_TIMEOUT;
 use crate::table::Table;
-
-const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A lock server in memory, private to one test, so that tests can run in parallel.
 ///
@@ -66,7 +64,12 @@ impl Server {
         let number = self.clients.fetch_add(1, Ordering::Relaxed) + 1;
         let identity = identity(format!("{}#{number}", default_label()));
         let store = self.memory.connect(&identity);
-        Client::from_table(Table::new(store, identity, self.clock.clone(), TIMEOUT))
+        Client::from_table(Table::new(
+            store,
+            identity,
+            self.clock.clone(),
+            DEFAULT_TIMEOUT,
+        ))
     }
 
     /// Makes the key busy, until [`lose`](Self::lose) frees it. Any present holder loses it.

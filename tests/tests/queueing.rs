@@ -1,20 +1,18 @@
 //! The queues under strain: overload, waiters that nobody polls, and crowds.
 
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use lock_runtime::testing::Server;
-use lock_runtime::{Client, Lease, LockRequest};
-use lock_tests::{Proxy, eventually, eventually_blocking};
+use lock_runtime::{Client, Lease, LockError, LockGuard, LockRequest};
+use lock_tests::locks::ms;
+use lock_tests::{Proxy, assert_fails, eventually, eventually_blocking};
+use tokio::runtime::Runtime;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
-
-fn ms(count: u64) -> Duration {
-    Duration::from_millis(count)
-}
 
 async fn work(request: LockRequest, turns: Arc<AtomicU32>) {
     if let Ok(guard) = request.acquire().await {
@@ -52,14 +50,21 @@ async fn a_process_whose_waiters_keep_timing_out_still_gets_its_turns() {
     );
 }
 
+async fn hand_to_a_stalled_waiter(
+    server: &Server,
+) -> Pin<Box<impl Future<Output = Result<LockGuard, LockError>> + use<>>> {
+    let client = server.client();
+    let holder = client.lock("key").acquire().await.unwrap();
+    let mut stalled = Box::pin(client.lock("key").wait_forever().acquire());
+    assert!((&mut stalled).now_or_never().is_none());
+    holder.release().await.unwrap();
+    stalled
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_lock_handed_to_a_future_that_nobody_polls_is_taken_back() {
     let server = Server::new();
-    let client = server.client();
-    let holder = client.lock("key").acquire().await.unwrap();
-    let mut stalled = pin!(client.lock("key").wait_forever().acquire());
-    assert!((&mut stalled).now_or_never().is_none());
-    holder.release().await.unwrap();
+    let mut stalled = hand_to_a_stalled_waiter(&server).await;
 
     let rival = server
         .client()
@@ -78,11 +83,7 @@ async fn a_lock_handed_to_a_future_that_nobody_polls_is_taken_back() {
 #[tokio::test(start_paused = true)]
 async fn a_lock_that_is_taken_back_in_an_outage_is_released_after_it() {
     let server = Server::new();
-    let client = server.client();
-    let holder = client.lock("key").acquire().await.unwrap();
-    let mut stalled = pin!(client.lock("key").wait_forever().acquire());
-    assert!((&mut stalled).now_or_never().is_none());
-    holder.release().await.unwrap();
+    let _stalled = hand_to_a_stalled_waiter(&server).await;
 
     server.set_down(true);
     sleep(ms(500)).await;
@@ -210,10 +211,7 @@ async fn a_crowd_of_waiters_that_nobody_polls_is_overtaken() {
     assert!(asked.elapsed() < ms(1500), "{:?}", asked.elapsed());
 }
 
-#[test]
-fn a_waiter_does_not_depend_on_the_idle_runtime_of_the_one_before() {
-    let redis = lock_tests::Server::start();
-    let client = Client::open(redis.url()).unwrap();
+fn follow_a_waiter_on_an_idle_runtime(client: &Client) -> (Runtime, LockGuard) {
     let request = client.lock("key").wait(Duration::from_secs(20));
     let idle = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -227,7 +225,26 @@ fn a_waiter_does_not_depend_on_the_idle_runtime_of_the_one_before() {
     eventually_blocking("the second to park", || !client.snapshot().waits.is_empty());
     drop((first, entered));
 
-    second.join().unwrap().unwrap().release_blocking().unwrap();
+    (idle, second.join().unwrap().unwrap())
+}
+
+#[test]
+fn a_waiter_does_not_depend_on_the_idle_runtime_of_the_one_before() {
+    let redis = lock_tests::Server::start();
+    let (_idle, guard) = follow_a_waiter_on_an_idle_runtime(&Client::open(redis.url()).unwrap());
+    guard.release_blocking().unwrap();
+}
+
+#[test]
+fn a_quorum_attempt_left_on_an_idle_runtime_does_not_undo_the_next_waiters_grant() {
+    let quorum = lock_tests::Quorum::start();
+    let open = || Client::quorum(quorum.nodes.iter().map(lock_tests::Server::url));
+    let client = open().timeout(ms(500)).build().unwrap();
+    let (_idle, guard) = follow_a_waiter_on_an_idle_runtime(&client);
+
+    let rival = open().build().unwrap().lock("key").wait(ms(1500));
+    assert_fails!(rival.acquire_blocking(), LockError::Busy { .. });
+    guard.release_blocking().unwrap();
 }
 
 #[tokio::test]

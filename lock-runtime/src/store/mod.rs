@@ -70,6 +70,11 @@ pub(crate) trait Store: Send + Sync {
         answered(Ok(()))
     }
 
+    /// Completes once the wake-ups that earlier releases owe have been sent.
+    fn flush(&self) -> Reply<()> {
+        answered(Ok(()))
+    }
+
     /// Starts listening for wake-ups if need be, and tells whether they are known to arrive.
     fn listen(&self) -> bool;
 

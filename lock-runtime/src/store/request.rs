@@ -155,6 +155,13 @@ impl StoreError {
         ))
     }
 
+    /// For a failure on the way to a request, which has therefore not run.
+    #[must_use]
+    pub fn before_sending(mut self) -> Self {
+        self.may_have_run = false;
+        self
+    }
+
     #[must_use]
     pub fn after_sending(mut self) -> Self {
         self.may_have_run = true;

@@ -119,7 +119,10 @@ impl Seat {
         if let Some(stranded) =
             (self.in_flight).take_if(|in_flight| in_flight.left_on.is_some_and(is_elsewhere))
         {
-            background::handle().spawn(stranded.reply);
+            // A quorum's reply would go on to undo the bid, and with it the next attempt's grant.
+            if self.table.store.has_one_authority() {
+                background::handle().spawn(stranded.reply);
+            }
             (self.is_known, self.has_straggler) = (true, true);
         }
         let in_flight = self.in_flight.take().unwrap_or_else(|| self.send(queues));

@@ -73,7 +73,9 @@ impl Table {
             self.lifecycle.requests.load(SeqCst) == 0 && has_no_grants()
         })
         .await;
+        let flushed_by = Deadline::after(self.timeout);
         wait_until(self.timeout, || self.releases.is_empty()).await;
+        flushed_by.bound(self.store.flush()).await;
     }
 }
 

@@ -83,6 +83,7 @@ impl Scene {
         match kind {
             "read" => request.read(),
             "write" => request.write(),
+            "semaphore" => request.max_holders(2),
             _ => request,
         }
     }

@@ -33,7 +33,7 @@ const REST: Duration = Duration::from_millis(50);
 
 async fn our_release_wakes_java(scene: Scene) {
     let java = scene.java();
-    for (holder, waiter) in RIVALS {
+    for (holder, waiter) in RIVALS.into_iter().chain([("semaphore", "mutex")]) {
         let guard = scene
             .lock(holder)
             .lease(Lease::Fixed(LONG_LEASE))

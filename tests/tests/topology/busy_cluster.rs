@@ -148,6 +148,38 @@ async fn redisson_is_woken_wherever_it_listens() {
 }
 
 #[tokio::test]
+async fn shutdown_waits_until_redisson_has_been_woken() {
+    let cluster = start(0);
+    let client = open(cluster.url());
+    let guard = hold(&client, "a").await;
+    let crowd = silent_crowd(&cluster, &client).await;
+    let _listener = listen(&cluster.nodes[0], "SUBSCRIBE");
+    let looks = || calls(&cluster, "pubsub") + calls(&cluster, "pubsub|channels");
+    release_among(crowd, guard).await.unwrap();
+
+    let before = looks();
+    client.shutdown(Duration::ZERO).await;
+    assert!(looks() >= before + cluster.nodes.len());
+}
+
+#[tokio::test]
+async fn redisson_is_woken_at_a_node_that_could_not_be_asked_at_first() {
+    let cluster = start(0);
+    let client = open(cluster.url());
+    let guard = hold(&client, "a").await;
+    let crowd = silent_crowd(&cluster, &client).await;
+    let node = cluster.owner("lock:a");
+    let mut listener = listen(node, "SUBSCRIBE").unwrap();
+
+    node.run(("ACL", "SETUSER", "default", "-pubsub"));
+    release_among(crowd, guard).await.unwrap();
+    tokio::time::sleep(Duration::from_millis(300)).await;
+    node.run(("ACL", "SETUSER", "default", "+pubsub"));
+
+    listener.recv_response().unwrap();
+}
+
+#[tokio::test]
 async fn releases_publish_while_redisson_listens() {
     let cluster = start(0);
     let client = open(cluster.url());

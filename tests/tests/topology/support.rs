@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use lock_runtime::{Client, ClientBuilder, Lease, LockError, LockGuard};
+use lock_tests::locks::Ask;
 use lock_tests::{PATIENCE, Proxy, Server, eventually};
 
 /// Long enough for a loaded machine to renew, and short enough to outlast.
@@ -18,26 +19,21 @@ pub fn open(url: impl AsRef<str>) -> Client {
 }
 
 pub async fn try_lock(client: &Client, key: &str) -> Result<LockGuard, LockError> {
-    client.lock(key).wait(Duration::ZERO).acquire().await
+    client.lock(key).attempt().await
 }
 
 pub async fn hold(client: &Client, key: &str) -> LockGuard {
-    client.lock(key).wait(PATIENCE).acquire().await.unwrap()
+    client.lock(key).granted().await
 }
 
 pub async fn hold_briefly(client: &Client, key: &str) -> LockGuard {
     let request = client.lock(key).lease(Lease::Renewed(SHORT_LEASE));
-    request.wait(PATIENCE).acquire().await.unwrap()
+    request.granted().await
 }
 
 /// Takes and releases a lock at the first try.
 pub async fn cycle(client: &Client, key: &str) {
-    try_lock(client, key)
-        .await
-        .unwrap()
-        .release()
-        .await
-        .unwrap();
+    client.lock(key).assert_free().await;
 }
 
 /// Fails unless a lock from [`hold_briefly`] is kept for longer than its lease.
@@ -47,11 +43,7 @@ pub async fn outlive_lease(guard: &LockGuard) {
 }
 
 pub async fn assert_busy(client: &Client, key: &str) {
-    let outcome = try_lock(client, key).await;
-    assert!(
-        matches!(outcome, Err(LockError::Busy { .. })),
-        "{outcome:?}"
-    );
+    client.lock(key).assert_busy().await;
 }
 
 /// Rides out a failover that the client has not caught up with yet.

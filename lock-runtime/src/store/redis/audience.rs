@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use redis::{Pipeline, Value};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep;
 
 use super::topology::{Address, Hotline, Info, Topology, parse};
@@ -24,14 +24,23 @@ const BUSY: usize = 32;
 /// The most that a census adds to a Redisson waiter's wait, beyond its own round trips.
 const CENSUS_GAP: Duration = Duration::from_millis(50);
 
+/// A census that fails is repeated, until a waiter that it owes a message has tried by itself.
+const RETRY_GAP: Duration = Duration::from_millis(500);
+const OWED_FOR: Duration = Duration::from_secs(30);
+
 /// A node goes through all of its channels to answer, so one with more is seldom asked.
 const MOST_CHANNELS: u64 = 2000;
 
 pub(super) struct Audience {
     census: Arc<Census>,
     /// Starts the task that takes the census. It outlives this by those that are still owed.
-    requests: OnceLock<mpsc::Sender<()>>,
+    requests: OnceLock<mpsc::Sender<Request>>,
 }
+
+type Lines = HashMap<Address, Hotline>;
+
+/// Dropped when its census has been taken.
+type Request = Option<oneshot::Sender<()>>;
 
 struct Census {
     topology: Arc<Topology>,
@@ -100,7 +109,19 @@ impl Audience {
             sender
         });
         // A request that is still waiting serves as well.
-        let _ = requests.try_send(());
+        let _ = requests.try_send(None);
+    }
+
+    /// Completes once whoever listens by now has been woken, if any release may have been silent.
+    pub fn caught_up(&self) -> impl Future<Output = ()> + use<> {
+        let requests = self.requests.get().cloned();
+        async move {
+            if let Some(requests) = requests {
+                let (request, taken) = oneshot::channel();
+                let _ = requests.send(Some(request)).await;
+                let _ = taken.await;
+            }
+        }
     }
 }
 
@@ -110,25 +131,31 @@ impl Census {
         (Instant::now() < lapses).then_some(finding)
     }
 
-    async fn run(self: Arc<Self>, mut requests: mpsc::Receiver<()>) {
-        let mut lines: HashMap<Address, Hotline> = HashMap::default();
-        while requests.recv().await.is_some() {
-            let members = self.topology.routes.members();
-            lines.retain(|address, _| members.contains(address));
-            for address in members {
-                (lines.entry(address.clone()))
-                    .or_insert_with(|| Hotline::new(address, &self.topology.connector));
+    async fn run(self: Arc<Self>, mut requests: mpsc::Receiver<Request>) {
+        let mut lines = Lines::default();
+        let mut was_silent = false;
+        while let Some(request) = requests.recv().await {
+            let owed_until = was_silent.then(|| Instant::now() + OWED_FOR);
+            while !self.take(&mut lines).await && Some(Instant::now()) < owed_until {
+                sleep(RETRY_GAP).await;
             }
-            let visits = lines.values_mut().map(async |line| {
-                // A connection that has lain idle may turn out to be dead.
-                match self.visit(line).await {
-                    None => self.visit(line).await,
-                    report => report,
-                }
-            });
-            self.record(&join_all(visits).await);
+            drop(request);
+            was_silent = self.standing() == Some(Finding::Nobody);
             sleep(CENSUS_GAP).await;
         }
+    }
+
+    /// Returns whether every known node answered.
+    async fn take(&self, lines: &mut Lines) -> bool {
+        let members = self.topology.routes.members();
+        lines.retain(|address, _| members.contains(address));
+        for address in members {
+            (lines.entry(address.clone()))
+                .or_insert_with(|| Hotline::new(address, &self.topology.connector));
+        }
+        let reports = join_all(lines.values_mut().map(|line| self.visit(line))).await;
+        self.record(&reports);
+        reports.iter().all(Option::is_some)
     }
 
     fn record(&self, reports: &[Option<Report>]) {
@@ -156,29 +183,22 @@ impl Census {
 
     /// Wakes those who listen on Redisson's channels at one node. `None` if that failed.
     async fn visit(&self, line: &mut Hotline) -> Option<Report> {
-        let sections = ["stats", "replication"].map(|name| redis::cmd("INFO").arg(name).take());
-        let [stats, replication] = line.ask(sections).await.ok()?.map(Info::from_reply);
-        let (stats, replication) = (stats.ok()??, replication.ok()??);
-        let replicas: usize = replication.field("connected_slaves")?.parse().ok()?;
-
-        let (mut wake_ups, mut is_crowded) = (Pipeline::new(), false);
-        for (count, list, publish) in [
-            ("pubsub_channels", "CHANNELS", "PUBLISH"),
-            ("pubsubshard_channels", "SHARDCHANNELS", "SPUBLISH"),
-        ] {
-            let count = stats
-                .field(count)
-                .and_then(|count| count.parse::<u64>().ok());
-            is_crowded |= count > Some(MOST_CHANNELS);
-            if count == Some(0) {
-                continue;
-            }
-            let list = redis::cmd("PUBSUB").arg(list).arg(&self.pattern).take();
-            let channels = match line.ask([list]).await.ok()? {
-                // Redis 6.2 has no sharded channels.
-                [Value::ServerError(_)] if count.is_none() => continue,
-                [channels] => channels,
-            };
+        let info = |section| redis::cmd("INFO").arg(section).take();
+        let list = |kind| redis::cmd("PUBSUB").arg(kind).arg(&self.pattern).take();
+        let questions = [
+            info("stats"),
+            info("replication"),
+            list("CHANNELS"),
+            list("SHARDCHANNELS"),
+        ];
+        let [stats, replication, classic, sharded] = line.ask(questions).await.ok()?;
+        let sharded = match sharded {
+            // Redis 6.2 has no sharded channels.
+            Value::ServerError(error) if error.code() == "ERR" => Value::Array(Vec::new()),
+            listed => listed,
+        };
+        let mut wake_ups = Pipeline::new();
+        for (publish, channels) in [("PUBLISH", classic), ("SPUBLISH", sharded)] {
             for channel in parse::<Vec<Vec<u8>>>(channels).ok()? {
                 wake_ups.cmd(publish).arg(channel).arg(0);
             }
@@ -186,6 +206,13 @@ impl Census {
         if !wake_ups.is_empty() {
             line.ask_all(&wake_ups).await.ok()?;
         }
+
+        let [stats, replication] = [stats, replication].map(Info::from_reply);
+        let (stats, replication) = (stats.ok()??, replication.ok()??);
+        let replicas: usize = replication.field("connected_slaves")?.parse().ok()?;
+        let count = |name| stats.field(name)?.parse::<u64>().ok();
+        let is_crowded =
+            count("pubsub_channels").max(count("pubsubshard_channels")) > Some(MOST_CHANNELS);
         Some(Report {
             finding: if wake_ups.is_empty() && !is_crowded {
                 Finding::Nobody

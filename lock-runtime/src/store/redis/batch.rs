@@ -7,9 +7,9 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::form::{Form, Verb};
-use super::names::{self, Text};
+use super::names::{self, Echo, Text};
 use super::operation::Operation;
-use super::scripts::{self, Echo, Outcome, Scope};
+use super::scripts::{self, Outcome, Scope};
 use super::session::Session;
 use super::topology::{Answer, Call, Payload};
 use crate::store::{Severity, StoreError};

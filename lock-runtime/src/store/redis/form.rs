@@ -48,7 +48,7 @@ impl Form {
                 let flags = [
                     flag(release.bar_stragglers, b'b'),
                     flag(release.pass_on, b'p'),
-                    flag(release.was_brief, b'q'),
+                    flag(release.was_brief, b'f'),
                 ];
                 (Verb::Release, release.done_for, flags)
             }

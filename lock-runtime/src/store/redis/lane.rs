@@ -3,35 +3,26 @@
 //! A lane is a task on the runtime that it serves. Going through another thread would double the
 //! time of a request on a fast network, and a shared connection would stall with its runtime.
 
-use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use foldhash::HashMap;
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::RwLock;
 use tokio::runtime::{self, Handle};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
-use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::operation::{Operation, Responder};
+use super::Server;
+use super::operation::Operation;
 use super::packing::pack;
 use super::session::Session;
-use super::{Server, interrupted};
-use crate::background;
-use crate::deadline::Deadline;
-use crate::store::{RENEWALS_PER_BATCH, StoreError};
-
-/// A lane whose answer is this much later than the timeout is on a runtime that is not running.
-const STALL: Duration = Duration::from_secs(1);
+use crate::store::RENEWALS_PER_BATCH;
 
 pub(super) struct Lanes {
-    server: Arc<Server>,
+    pub server: Arc<Server>,
     by_runtime: RwLock<HashMap<runtime::Id, Lane>>,
 }
 
@@ -54,55 +45,16 @@ impl Lanes {
         }
     }
 
-    /// Sends the operation down the lane of the runtime that first polls this.
-    pub async fn perform<T: Send + 'static>(
-        self: Arc<Self>,
-        operation: impl FnOnce(Responder<T>) -> Operation,
-    ) -> Result<T, StoreError> {
-        let (responder, mut answer) = oneshot::channel();
-        let (runtime, start) = (background::current_or_own(), Instant::now());
-        let home = runtime.id();
-        if let Some(solo) = self.submit(operation(responder), runtime) {
-            solo.await;
+    /// Closes a runtime's connections.
+    pub fn hang_up(&self, runtime: runtime::Id) {
+        if let Some(lane) = self.by_runtime.read().get(&runtime) {
+            lane.courier.session.links.hang_up();
         }
-        // At home the lane's own timers bound the wait.
-        let at_home = poll_fn(|context| match answer.poll_unpin(context) {
-            Poll::Pending if background::current_or_own().id() == home => Poll::Pending,
-            Poll::Pending => Poll::Ready(None),
-            Poll::Ready(answer) => Poll::Ready(Some(answer)),
-        });
-        match at_home.await {
-            Some(answer) => answer.unwrap_or_else(|_| Err(interrupted())),
-            None => Box::pin(self.await_from_afar(answer, home, start)).await,
-        }
-    }
-
-    /// Waits for the answer of another runtime's lane. That runtime may never run again, or only
-    /// when everyone has forgotten the operation, and must then not send it after all.
-    async fn await_from_afar<T: Send + 'static>(
-        self: Arc<Self>,
-        mut answer: oneshot::Receiver<Result<T, StoreError>>,
-        home: runtime::Id,
-        start: Instant,
-    ) -> Result<T, StoreError> {
-        let timeout = self.server.topology.timeout();
-        let left = Deadline::after(timeout.saturating_sub(start.elapsed()));
-        if let Some(answer) = left.bound(&mut answer).await {
-            return answer.unwrap_or_else(|_| Err(interrupted()));
-        }
-        background::handle().spawn(async move {
-            if Deadline::after(STALL).bound(answer).await.is_none()
-                && let Some(lane) = self.by_runtime.read().get(&home)
-            {
-                lane.courier.session.links.hang_up();
-            }
-        });
-        Err(StoreError::unanswered(timeout))
     }
 
     /// Queues the operation, or returns the work of sending it if the lane is idle. A runtime that
     /// is shutting down drops it unanswered.
-    fn submit(&self, operation: Operation, runtime: Handle) -> Option<Solo> {
+    pub fn submit(&self, operation: Operation, runtime: Handle) -> Option<Solo> {
         if let Some(lane) = self.by_runtime.read().get(&runtime.id())
             && !lane.queue.is_closed()
         {

@@ -14,12 +14,15 @@ mod names;
 mod operation;
 mod packing;
 mod plain_releases;
+mod round_trip;
 mod scripts;
 mod session;
 pub(crate) mod topology;
 mod wakeups;
 
 use std::sync::Arc;
+
+use futures_util::FutureExt;
 
 use super::{
     Attempt, Bid, Identity, Key, Release, Renewal, Reply, Store, StoreError, Verdict, Watch,
@@ -123,6 +126,10 @@ impl Store for RedisStore {
 
     fn raise_stamp(&self, key: Key, stamp: u64) -> Reply<()> {
         self.batched(move |responder| Operation::Raise(key, stamp, responder))
+    }
+
+    fn flush(&self) -> Reply<()> {
+        requested(self.server.audience.caught_up().map(Ok))
     }
 
     fn listen(&self) -> bool {

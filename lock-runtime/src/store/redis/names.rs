@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::scripts::Echo;
 use super::topology::Topology;
 use crate::report::Holder;
 use crate::store::{Bid, Identity, Kind, StoreError};
@@ -17,6 +16,9 @@ const CLIENT_ID_DIGITS: usize = 16;
 
 /// Where Redisson announces the release of a mutex, and of a read-write lock.
 pub(super) const REDISSON_CHANNELS: [&str; 2] = ["redisson_lock__channel:", "redisson_rwlock:"];
+
+/// The client's id and random bytes, which a call sends and its reply repeats.
+pub(super) type Echo = [u8; 24];
 
 /// A name while it is being put together. A usual one needs no allocation.
 pub(super) type Text = SmallVec<[u8; 128]>;

@@ -3,7 +3,7 @@
 use once_cell::sync::Lazy;
 use redis::{Cmd, Value};
 
-use super::names::{Names, Text};
+use super::names::{Echo, Names, Text};
 use super::topology::Script;
 
 macro_rules! script {
@@ -54,9 +54,6 @@ pub(super) static ADMIN: Lazy<Script> = script!(
     "redisson",
     "admin"
 );
-
-/// The client's id and random bytes, which a call sends and its reply repeats.
-pub(super) type Echo = [u8; 24];
 
 /// What a call is about.
 pub(super) struct Scope {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::Server;
-use super::scripts::{Echo, Outcome, ScriptReply};
+use super::names::Echo;
+use super::scripts::{Outcome, ScriptReply};
 use super::topology::{Answer, Call, Links, explain};
 use super::wakeups::read_notice;
 use crate::store::StoreError;

@@ -13,15 +13,12 @@ local function is_awaited_on(channel, message, is_free)
   return not (is_free and reaches_nobody(channel, message, is_cluster)) and listeners(channel) > 0
 end
 
--- Wakes Redisson's waiters if the lock is now free, and returns whether there seem to be any. It
--- shares no semaphore of ours.
+-- Wakes Redisson's waiters if the lock is now free, and returns whether there seem to be any.
 local function announce(key, kind, is_free)
-  if find(kind, '^semaphore') then
-    return false
-  end
   local message = kind == 'read' and '0' or '1'
   local as_mutex = is_free and is_awaited_on(derived(MUTEX_CHANNEL, key), '0', true)
-  return kind ~= 'mutex' and is_awaited_on(derived(READ_WRITE_CHANNEL, key), message, is_free) or as_mutex
+  local is_read_write = kind ~= 'mutex' and not find(kind, '^semaphore')
+  return is_read_write and is_awaited_on(derived(READ_WRITE_CHANNEL, key), message, is_free) or as_mutex
 end
 
 local function since_standing_back(key)

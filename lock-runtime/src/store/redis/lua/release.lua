@@ -2,12 +2,12 @@
 --
 -- Flags  b: bar an acquire that may still arrive
 --        p: pass the lock on
---        q: the hold was brief, so the next holder may start at once
+--        f: the hold was fleeting, so the next holder may start at once
 
 local BARRED_TTL = '10000'
 
 local kind, done_ttl = ARGV[3], ARGV[4]
-local bars, passes, was_brief = find(ARGV[5], 'b'), find(ARGV[5], 'p'), find(ARGV[5], 'q')
+local bars, passes, was_brief = find(ARGV[5], 'b'), find(ARGV[5], 'p'), find(ARGV[5], 'f')
 
 local function release(key, field)
   -- This comes first: a full server refuses a script whose first write could take memory.

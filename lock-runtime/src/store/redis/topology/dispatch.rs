@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use redis::{Cmd, Pipeline, ServerError, Value};
+use redis::{Pipeline, ServerError, Value};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::confirmation::Doubt;
+use super::errand::Errand;
 use super::explain::says_replica;
 use super::link::Link;
 use super::replicas::Riders;
@@ -24,52 +25,6 @@ const LOOKUP_GRACE: Duration = Duration::from_millis(200);
 
 /// Enough for `MOVED`, `ASK` and `NOSCRIPT` in a row. More mean that nodes disagree on a slot.
 const PROMPT_RESENDS: u32 = 3;
-
-/// A call, and what has happened to it so far.
-struct Errand {
-    call: Call,
-    /// Where an `ASK` sent it.
-    detour: Option<Arc<Node>>,
-    resends: u32,
-}
-
-impl Errand {
-    fn fail(self, error: &StoreError) {
-        (self.call.done)(Err(error.clone()));
-    }
-
-    /// Moves its commands into the pipeline.
-    fn board(&mut self, pipeline: &mut Pipeline) {
-        if self.detour.is_some() {
-            pipeline.cmd("ASKING");
-        }
-        let commands = match &mut self.call.payload {
-            Payload::Script(_, command) => std::slice::from_mut(command),
-            Payload::Plain(commands) => commands,
-        };
-        for command in commands {
-            pipeline.add_command(command.take());
-        }
-    }
-
-    /// Takes its reply. A script that was turned away gets its command back, to be sent again.
-    fn alight<'a>(&mut self, exchanges: impl Iterator<Item = (&'a Cmd, Value)>) -> Option<Value> {
-        let mut own = exchanges.skip(self.detour.iter().len());
-        match &mut self.call.payload {
-            Payload::Script(_, command) => {
-                let (sent, reply) = own.next()?;
-                if let Value::ServerError(_) = reply {
-                    command.clone_from(sent);
-                }
-                Some(reply)
-            }
-            Payload::Plain(commands) => {
-                let replies = own.take(commands.len()).map(|(_, reply)| reply);
-                Some(Value::Array(replies.collect()))
-            }
-        }
-    }
-}
 
 /// Work that is left. Steps run side by side, so a slow node delays only its own calls.
 enum Step {

@@ -84,11 +84,3 @@ pub(crate) fn parse<T: redis::FromRedisValue>(reply: Value) -> Result<T, StoreEr
     redis::from_redis_value(reply)
         .map_err(|error| StoreError::transient(format!("the server's reply is malformed: {error}")))
 }
-
-impl StoreError {
-    /// For a failure on the way to a call, which has therefore not run.
-    pub(super) fn before_sending(mut self) -> Self {
-        self.may_have_run = false;
-        self
-    }
-}

@@ -1,4 +1,4 @@
-//! Connections: a [`Link`] carries locks, and a [`Hotline`] asks a server about itself.
+//! A connection that carries locks.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
@@ -7,18 +7,18 @@ use futures_util::FutureExt;
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{AsyncConnectionConfig, Cmd, Pipeline, RedisConnectionInfo, RedisError, Value};
 use tokio::sync::SetOnce;
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::task::AbortHandle;
 
 use super::greeting::Greeting;
 use super::replicas::ReplicaWaits;
-use super::{Address, Connector, Node, Stream, Topology};
+use super::{Address, Node, Stream, Topology};
 use crate::store::StoreError;
 
 /// Requests that may await the socket. Beyond it they wait their turn, still in order.
 const QUEUE_LENGTH: usize = 1024;
 
 /// Also returns the future that moves the bytes, which ends when the connection drops.
-async fn multiplex(
+pub(super) async fn multiplex(
     address: &Address,
     stream: Stream,
 ) -> Result<(MultiplexedConnection, impl Future<Output = ()> + use<>), StoreError> {
@@ -31,7 +31,7 @@ async fn multiplex(
         .map_err(|error| dropped(address, &error).before_sending())
 }
 
-fn dropped(address: &Address, error: &RedisError) -> StoreError {
+pub(super) fn dropped(address: &Address, error: &RedisError) -> StoreError {
     StoreError::transient(format!("the connection to {address} dropped ({error})")).after_sending()
 }
 
@@ -155,57 +155,4 @@ async fn drive(topology: Arc<Topology>, node: Arc<Node>, state: Arc<State>) {
         }
     }
     topology.routes.look_again();
-}
-
-/// A connection to any kind of server, for one caller, that reopens when it is next used.
-pub(crate) struct Hotline {
-    pub address: Address,
-    connector: Arc<Connector>,
-    open: Option<(MultiplexedConnection, JoinSet<()>)>,
-}
-
-impl Hotline {
-    pub fn new(address: Address, connector: &Arc<Connector>) -> Self {
-        Self {
-            address,
-            connector: Arc::clone(connector),
-            open: None,
-        }
-    }
-
-    /// Answers within the timeout. An error from the server is a reply like any other.
-    pub async fn ask<const N: usize>(
-        &mut self,
-        commands: [Cmd; N],
-    ) -> Result<[Value; N], StoreError> {
-        let mut pipeline = Pipeline::with_capacity(N);
-        for command in commands {
-            pipeline.add_command(command);
-        }
-        let mut replies = self.ask_all(&pipeline).await?.into_iter();
-        Ok(std::array::from_fn(|_| {
-            replies.next().unwrap_or(Value::Nil)
-        }))
-    }
-
-    pub async fn ask_all(&mut self, commands: &Pipeline) -> Result<Vec<Value>, StoreError> {
-        let address = &self.address;
-        let exchange = async {
-            // Taken, so that a failed or abandoned exchange closes it.
-            let mut open = self.open.take();
-            open.take_if(|(_, task)| task.try_join_next().is_some());
-            let (mut connection, task) = if let Some(open) = open {
-                open
-            } else {
-                let (stream, _) = self.connector.dial(address, &[]).await?;
-                let (connection, driver) = multiplex(address, stream).await?;
-                (connection, JoinSet::from_iter([driver]))
-            };
-            let replies = connection.req_packed_commands(commands, 0, commands.len());
-            let replies = replies.await.map_err(|error| dropped(address, &error))?;
-            self.open = Some((connection, task));
-            Ok(replies)
-        };
-        self.connector.in_time(address, exchange).await
-    }
 }

@@ -10,8 +10,10 @@ mod confirmation;
 mod connector;
 mod credentials;
 mod dispatch;
+mod errand;
 mod explain;
 mod greeting;
+mod hotline;
 mod link;
 mod links;
 mod node;
@@ -38,11 +40,13 @@ pub(crate) use credentials::CredentialSource;
 pub use credentials::Credentials;
 pub(crate) use explain::{error_text, explain, is_refusal, parse};
 pub(crate) use greeting::{Info, Run};
-pub(crate) use link::Hotline;
+pub(crate) use hotline::Hotline;
 pub(crate) use links::Links;
 pub(crate) use node::{Address, Node};
 pub(crate) use routes::Routes;
 use url::{Layout, Target};
+
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub(crate) struct Settings {
@@ -58,7 +62,7 @@ pub(crate) struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            timeout: Duration::from_secs(2),
+            timeout: DEFAULT_TIMEOUT,
             replicas: None,
             tls_ca_pem: None,
             tls_identity_pem: None,
