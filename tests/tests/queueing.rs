@@ -221,8 +221,10 @@ fn follow_a_waiter_on_an_idle_runtime(client: &Client) -> (Runtime, LockGuard) {
     let entered = idle.enter();
     let mut first = Box::pin(request.clone().acquire());
     assert!((&mut first).now_or_never().is_none());
+    let waits = || client.snapshot().waits.len();
+    let before = waits();
     let second = std::thread::spawn(|| request.acquire_blocking());
-    eventually_blocking("the second to park", || !client.snapshot().waits.is_empty());
+    eventually_blocking("the second to park", || waits() > before);
     drop((first, entered));
 
     (idle, second.join().unwrap().unwrap())

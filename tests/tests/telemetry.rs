@@ -115,7 +115,6 @@ fn each_local_recorder_gets_its_own_samples() {
                 drop(request.clone().acquire_blocking().unwrap());
             }
         });
-        drop(request.clone().acquire_blocking().unwrap());
 
         let page = recorder.handle().render();
         let count = page
