@@ -38,7 +38,8 @@ impl<T: Send> Drop for Pending<T> {
         let current = Handle::try_current().ok().filter(has_threads);
         let runtime = current.as_ref().filter(|_| !self.is_orphaned);
         let mut rest = Self {
-            requests: std::mem::take(&mut self.requests),
+            // In a new set each is polled again, and so finds out if it has left its runtime.
+            requests: std::mem::take(&mut self.requests).into_iter().collect(),
             is_orphaned: true,
         };
         (runtime.unwrap_or_else(|| background::handle())).spawn(async move { rest.finish().await });
