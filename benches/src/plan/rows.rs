@@ -69,7 +69,9 @@ fn topologies() -> impl Iterator<Item = Row> {
             Row::new("topologies", &name, &format!("{title}: {what}")).among_peers(topology, work)
         };
         [
-            row("many", "many keys, 256 tasks", MANY).target(Rate, BestPeer, 1.0),
+            row("many", "many keys, 256 tasks", MANY)
+                .rounds(7)
+                .target(Rate, BestPeer, 1.0),
             row("hot", "hot key", HOT)
                 .delayed()
                 .target(Rate, BestPeer, 3.0),
@@ -103,9 +105,11 @@ fn kinds() -> impl Iterator<Item = Row> {
                 .target(Rate, BestPeer, bound)
             };
             [
-                row("one", "one task", Work::cold(1), LEVEL),
+                row("one", "one task", Work::cold(1), LEVEL).rounds(9),
                 row("many", "64 tasks, uncontended", Work::cold(64), 2.0),
-                row("hot", "64 tasks, contended", HOT, 2.0).delayed(),
+                row("hot", "64 tasks, contended", HOT, 2.0)
+                    .rounds(5)
+                    .delayed(),
             ]
         })
 }
@@ -130,7 +134,7 @@ fn usage() -> Vec<Row> {
     };
     vec![
         row("metrics", "Metrics: many keys, 256 tasks")
-            .rounds(9)
+            .rounds(15)
             .with("no recorder", "attribute", MANY)
             .with("Prometheus recorder", "metrics", MANY)
             .target(Rate, named("no recorder"), 0.95),

@@ -114,12 +114,12 @@ pub(super) fn renewed(site: Site) {
 
 pub(super) fn renewal_failed(site: Site) {
     with_series(site, |series, now| {
-        series.renew_failures.get(now).increment(1)
+        series.renew_failures.get(now).increment(1);
     });
 }
 
 pub(super) fn lost(site: Site, reason: LostReason) {
     with_series(site, |series, now| {
-        series.losses[reason as usize].get(now).increment(1)
+        series.losses[reason as usize].get(now).increment(1);
     });
 }

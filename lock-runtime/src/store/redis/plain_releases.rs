@@ -47,13 +47,13 @@ impl PlainReleases {
             payload: Payload::Plain(commands),
             confirm: false,
             patience: None,
-            done: Box::new(move |answer| self.deal_out(&session, answer, start)),
+            done: Box::new(move |answer| self.deal_out(&session, &answer, start)),
         }
     }
 
-    fn deal_out(self, session: &Arc<Session>, answer: Result<Answer, StoreError>, start: Instant) {
+    fn deal_out(self, session: &Arc<Session>, answer: &Result<Answer, StoreError>, start: Instant) {
         session.server.audience.catch_up();
-        let replies = match &answer {
+        let replies = match answer {
             Ok(answer) => answer.value.as_sequence().unwrap_or_default(),
             Err(error) => {
                 for (.., responder) in self.releases {
