@@ -240,7 +240,7 @@ fn a_waiter_does_not_depend_on_the_idle_runtime_of_the_one_before() {
 #[test]
 fn a_quorum_attempt_left_on_an_idle_runtime_does_not_undo_the_next_waiters_grant() {
     let quorum = lock_tests::Quorum::start();
-    let open = || Client::quorum(quorum.nodes.iter().map(lock_tests::Server::url));
+    let open = || Client::quorum(quorum.urls());
     let client = open().timeout(ms(500)).build().unwrap();
     let (_idle, guard) = follow_a_waiter_on_an_idle_runtime(&client);
 

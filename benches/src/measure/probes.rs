@@ -44,20 +44,17 @@ fn warm_driver(servers: &Servers) -> Result<Driver> {
     Ok(driver)
 }
 
-/// The server's own total would include every call that a script makes.
-fn calls(server: &Server, commands: &[&str]) -> f64 {
-    let calls = |command| {
-        let stats: String = server.info(&format!("cmdstat_{command}"))?;
-        stats.split(['=', ',']).nth(1)?.parse::<f64>().ok()
-    };
-    commands.iter().filter_map(calls).sum()
-}
-
 fn commands_a_second(server: &Server) -> f64 {
+    // The server's own total would include every call that a script makes.
     let sent = ["evalsha", "eval", "ping", "role", "subscribe", "wait"];
-    let before = calls(server, &sent);
+    let calls = || {
+        sent.map(|command| server.calls(command))
+            .iter()
+            .sum::<usize>()
+    };
+    let before = calls();
     sleep(Duration::from_secs(WATCHED_SECONDS.into()));
-    (calls(server, &sent) - before) / f64::from(WATCHED_SECONDS)
+    (calls() - before) as f64 / f64::from(WATCHED_SECONDS)
 }
 
 /// What one of many locks or waiters costs.

@@ -158,6 +158,13 @@ impl Server {
         self.query::<InfoDict>(("INFO", "everything")).get(field)
     }
 
+    /// How often a command has run, counting calls from scripts.
+    pub fn calls(&self, command: &str) -> usize {
+        let stats = self.info::<String>(&format!("cmdstat_{command}"));
+        let calls = |stats: String| stats.split(['=', ',']).nth(1)?.parse().ok();
+        stats.and_then(calls).unwrap_or(0)
+    }
+
     pub fn exists(&self, key: &str) -> bool {
         self.query(("EXISTS", key))
     }

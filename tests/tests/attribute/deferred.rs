@@ -7,10 +7,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use lock_runtime::testing::Server;
-use lock_runtime::{Client, distributed_lock};
+use lock_runtime::{Client, LockError, distributed_lock};
+use lock_tests::assert_fails;
 use tokio::task::yield_now;
 
-use crate::support::{Held, Locked, SECOND, alone, assert_fails, held, held_by, memory};
+use crate::support::{Held, Locked, SECOND, alone, held, held_by, memory};
 
 struct Shop {
     site: String,
@@ -180,5 +181,8 @@ async fn the_lock_is_taken_at_the_first_poll_and_endless_keys_are_refused() {
     let client = memory();
     let _unpolled = client.scope_blocking(|| call(1));
     assert_eq!(client.scope(call(1)).await.unwrap(), ["0"]);
-    assert_fails!(client.scope(call(u64::MAX)).await, Invalid { .. });
+    assert_fails!(
+        client.scope(call(u64::MAX)).await,
+        LockError::Invalid { .. }
+    );
 }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use lock_runtime::testing::Server;
-use lock_runtime::{Client, LostReason, distributed_lock};
+use lock_runtime::{Client, LockError, LostReason, distributed_lock};
+use lock_tests::assert_fails;
 use tokio::sync::oneshot::{Sender, channel};
 use tokio::time::{sleep, timeout};
 use tracing::{Instrument, Span};
 
-use crate::support::{Held, Locked, SECOND, alone, assert_fails, held, memory, settle};
+use crate::support::{Held, Locked, SECOND, alone, held, memory, settle};
 
 #[distributed_lock(key = "a", detach, wait = forever)]
 async fn slow(report: Sender<Held>) -> Locked {
@@ -73,7 +74,7 @@ async fn a_loss_still_cancels_the_body() {
     server.lose("a");
     assert_fails!(
         call.await.unwrap(),
-        Lost {
+        LockError::Lost {
             completed: false,
             ..
         }
@@ -90,7 +91,7 @@ async fn work_is_marked_done_although_its_caller_has_gone() {
     }
     let client = Server::new().client();
     timeout(SECOND, client.scope(job())).await.unwrap_err();
-    assert_fails!(client.scope(job()).await, Done { .. });
+    assert_fails!(client.scope(job()).await, LockError::Done { .. });
 }
 
 #[tokio::test(start_paused = true)]
@@ -167,7 +168,7 @@ fn a_runtime_that_stops_under_the_body_is_a_loss() {
     drop(runtime);
     assert_fails!(
         call.now_or_never().unwrap(),
-        Lost {
+        LockError::Lost {
             completed: false,
             reason: LostReason::Shutdown,
             ..
@@ -178,5 +179,5 @@ fn a_runtime_that_stops_under_the_body_is_a_loss() {
 #[test]
 fn without_a_runtime_the_body_does_not_run() {
     let result = memory().scope(slow(channel().0)).now_or_never();
-    assert_fails!(result.unwrap(), Invalid { .. });
+    assert_fails!(result.unwrap(), LockError::Invalid { .. });
 }

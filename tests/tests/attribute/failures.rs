@@ -5,8 +5,9 @@ use std::io;
 
 use lock_runtime::testing::Server;
 use lock_runtime::{Client, LockError, distributed_lock};
+use lock_tests::assert_fails;
 
-use crate::support::{Locked, alone, assert_fails};
+use crate::support::{Locked, alone};
 
 /// A client that finds the key `a` busy.
 fn refused() -> Client {
@@ -32,7 +33,7 @@ async fn any_result_whose_error_converts_takes_the_failure() {
     let client = refused();
     assert!(client.scope(alias()).await.unwrap_err().is::<LockError>());
     assert!(client.scope(boxed()).await.unwrap_err().is::<LockError>());
-    assert_fails!(client.scope(generic()).await, Busy { .. });
+    assert_fails!(client.scope(generic()).await, LockError::Busy { .. });
 }
 
 #[tokio::test]
@@ -45,8 +46,8 @@ async fn without_a_client_the_body_does_not_run() {
     fn blocking() -> Locked {
         unreachable!()
     }
-    assert_fails!(awaited().await, NotInitialized);
-    assert_fails!(blocking(), NotInitialized);
+    assert_fails!(awaited().await, LockError::NotInitialized);
+    assert_fails!(blocking(), LockError::NotInitialized);
 }
 
 #[tokio::test(start_paused = true)]
@@ -82,10 +83,13 @@ async fn on_busy_hides_neither_an_outage_nor_a_nested_lock() {
     async fn skips() -> Locked {
         Ok(())
     }
-    assert_fails!(refused().scope(outer()).await, Busy { .. });
+    assert_fails!(refused().scope(outer()).await, LockError::Busy { .. });
     let server = Server::new();
     server.set_down(true);
-    assert_fails!(server.client().scope(skips()).await, Unavailable { .. });
+    assert_fails!(
+        server.client().scope(skips()).await,
+        LockError::Unavailable { .. }
+    );
 }
 
 #[tokio::test(start_paused = true)]

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use lock_runtime::testing::Server;
-use lock_runtime::{Client, distributed_lock, segment};
+use lock_runtime::{Client, LockError, distributed_lock, segment};
+use lock_tests::assert_fails;
 
-use crate::support::{Held, alone, alone_blocking, assert_fails, held, held_by, memory};
+use crate::support::{Held, alone, alone_blocking, held, held_by, memory};
 
 const SHARDS: u64 = 16;
 
@@ -70,7 +71,7 @@ async fn a_key_may_be_an_expression_that_the_body_then_consumes() {
     }
     assert_eq!(alone(plain("a".into())).await.unwrap(), ["a"]);
     assert_eq!(alone(formatted(ORDER)).await.unwrap(), ["order:42"]);
-    assert_fails!(alone(plain(String::new())).await, Invalid { .. });
+    assert_fails!(alone(plain(String::new())).await, LockError::Invalid { .. });
 }
 
 #[tokio::test]
@@ -94,8 +95,8 @@ async fn keys_from_an_iterator_are_taken_all_or_none() {
     let server = Server::new();
     let client = server.client();
     server.hold("seat:3");
-    assert_fails!(client.scope(book(vec![1, 3])).await, Busy { .. });
-    assert_fails!(client.scope(book(vec![])).await, Invalid { .. });
+    assert_fails!(client.scope(book(vec![1, 3])).await, LockError::Busy { .. });
+    assert_fails!(client.scope(book(vec![])).await, LockError::Invalid { .. });
     let keys = server.client().scope(book(vec![2, 1])).await.unwrap();
     assert_eq!(keys, ["seat:1", "seat:2"]);
 }

@@ -3,11 +3,12 @@
 use std::cell::Cell;
 
 use futures_util::future::join_all;
-use lock_runtime::distributed_lock;
 use lock_runtime::testing::Server;
+use lock_runtime::{LockError, distributed_lock};
+use lock_tests::assert_fails;
 use tokio::time::{Instant, sleep};
 
-use crate::support::{Locked, SECOND, assert_fails, settle};
+use crate::support::{Locked, SECOND, settle};
 
 /// Makes the calls together, each as a process of its own, and counts those that got in.
 async fn admitted<F: Future<Output = Locked>>(calls: impl IntoIterator<Item = F>) -> usize {
@@ -42,7 +43,7 @@ async fn a_write_inside_a_read_is_refused() {
     }
     assert_fails!(
         Server::new().client().scope(upgrade()).await,
-        Invalid { .. }
+        LockError::Invalid { .. }
     );
 }
 
@@ -62,7 +63,7 @@ async fn max_holders_is_a_literal_or_an_expression() {
     assert_eq!(admitted((0..5).map(|_| chosen(2))).await, 2);
     assert_fails!(
         Server::new().client().scope(chosen(0)).await,
-        Invalid { .. }
+        LockError::Invalid { .. }
     );
 }
 
@@ -130,11 +131,11 @@ async fn work_that_ended_after_its_lock_still_counts_as_done() {
     let run = || server.client().scope_blocking(|| job(&server));
     assert_fails!(
         run(),
-        Lost {
+        LockError::Lost {
             completed: true,
             ..
         }
     );
     settle().await;
-    assert_fails!(run(), Done { .. });
+    assert_fails!(run(), LockError::Done { .. });
 }

@@ -5,11 +5,11 @@ use std::future::pending;
 use std::time::Duration;
 
 use lock_runtime::testing::Server;
-use lock_runtime::{LostReason, distributed_lock};
-use lock_tests::{Proxy, eventually};
+use lock_runtime::{LockError, LostReason, distributed_lock};
+use lock_tests::{Proxy, assert_fails, eventually};
 use tokio::time::{Instant, sleep};
 
-use crate::support::{Locked, SECOND, assert_fails};
+use crate::support::{Locked, SECOND};
 
 /// Runs a call that must fail, and checks when it did, give or take a drift margin.
 async fn fails_after(expected: Duration, call: impl Future<Output = Locked>) -> Locked {
@@ -28,7 +28,8 @@ async fn wait_takes_each_spelling() {
             async fn call() -> Locked {
                 Ok(())
             }
-            assert_fails!(fails_after($expected, $client.scope(call())).await, Busy { .. });
+            let result = fails_after($expected, $client.scope(call())).await;
+            assert_fails!(result, LockError::Busy { .. });
         }};
     }
     let server = Server::new();
@@ -94,7 +95,7 @@ async fn a_fixed_lease_and_max_hold_each_cancel_the_body() {
     let client = Server::new().client();
     assert_fails!(
         fails_after(3 * SECOND, client.scope(fixed())).await,
-        Lost {
+        LockError::Lost {
             completed: false,
             reason: LostReason::Expired,
             ..
@@ -102,7 +103,7 @@ async fn a_fixed_lease_and_max_hold_each_cancel_the_body() {
     );
     assert_fails!(
         fails_after(60 * SECOND, client.scope(capped())).await,
-        Lost {
+        LockError::Lost {
             completed: false,
             reason: LostReason::MaxHold,
             ..
@@ -123,7 +124,7 @@ async fn a_cancelled_body_is_not_polled_again() {
     let result = server.client().scope(call(&server, &went_on)).await;
     assert_fails!(
         result,
-        Lost {
+        LockError::Lost {
             completed: false,
             ..
         }
@@ -147,14 +148,14 @@ async fn a_body_that_could_not_be_stopped_ends_in_lost() {
     let client = server.client();
     assert_fails!(
         client.scope(unyielding(&server)).await,
-        Lost {
+        LockError::Lost {
             completed: true,
             ..
         }
     );
     assert_fails!(
         client.scope_blocking(|| blocking(&server)),
-        Lost {
+        LockError::Lost {
             completed: true,
             ..
         }
@@ -216,7 +217,7 @@ async fn a_confirmed_release_finds_that_the_key_was_taken_away() {
     let client = client.build().unwrap();
     assert_fails!(
         client.scope(cancel(&redis)).await,
-        Lost {
+        LockError::Lost {
             completed: true,
             reason: LostReason::TakenAway,
             ..

@@ -41,13 +41,3 @@ pub fn alone_blocking<T>(call: impl FnOnce() -> T) -> T {
 pub async fn settle() {
     tokio::time::sleep(Duration::from_millis(1)).await;
 }
-
-macro_rules! assert_fails {
-    ($result:expr, $($error:tt)+) => {
-        match $result {
-            Err(lock_runtime::LockError::$($error)+) => {}
-            other => panic!("expected {}, got {other:?}", stringify!($($error)+)),
-        }
-    };
-}
-pub(crate) use assert_fails;

@@ -19,16 +19,7 @@ fn start(replicas: usize) -> Cluster {
 }
 
 fn calls(cluster: &Cluster, command: &str) -> usize {
-    let on = |node: &Server| {
-        let stats: redis::InfoDict = node.query(("INFO", "commandstats"));
-        let line: String = stats.get(&format!("cmdstat_{command}"))?;
-        line.strip_prefix("calls=")?
-            .split(',')
-            .next()?
-            .parse::<usize>()
-            .ok()
-    };
-    cluster.nodes.iter().filter_map(on).sum()
+    cluster.nodes.iter().map(|node| node.calls(command)).sum()
 }
 
 /// Returns guards of other keys, once the client has been seen to release as many in silence.

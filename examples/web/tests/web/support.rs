@@ -60,7 +60,7 @@ pub async fn hold(redis: &Server, key: &str) -> lock_runtime::LockGuard {
 
 /// Waits for the next script. A waiter sends one several times a second, and a fresh holder none.
 pub async fn until_asked_for_a_lock(redis: &Server) {
-    let scripts = || redis.info::<String>("cmdstat_evalsha");
+    let scripts = || redis.calls("evalsha");
     let before = scripts();
-    eventually("a waiter asks for the lock", async || scripts() != before).await;
+    eventually("a waiter asks for the lock", async || scripts() > before).await;
 }
