@@ -2,9 +2,9 @@
 
 use std::alloc::System;
 
-use lock_runtime::Client;
+use lock_runtime::{Client, ClientBuilder};
 use lock_tests::locks::{Ask, ms};
-use lock_tests::{PATIENCE, Server};
+use lock_tests::{PATIENCE, Quorum, Server};
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
@@ -49,22 +49,28 @@ async fn cycle_through(client: &Client, keys: std::ops::Range<usize>) {
     tokio::time::sleep(ms(100)).await;
 }
 
-#[tokio::test]
-async fn distinct_keys_leave_bounded_memory_tasks_and_keys() {
-    let server = Server::start();
-    let client = Client::builder(server.url()).timeout(PATIENCE);
-    let client = client.build().unwrap();
+async fn assert_bounded(client: ClientBuilder, servers: &[Server], keys: usize) {
+    let client = client.timeout(PATIENCE).build().unwrap();
     let tasks = || Handle::current().metrics().num_alive_tasks();
-    let server_heap = || server.info::<usize>("used_memory_dataset").unwrap();
+    let dataset = |server: &Server| server.info::<usize>("used_memory_dataset").unwrap();
+    let server_heap = || servers.iter().map(dataset).sum::<usize>();
 
     cycle_through(&client, 0..WARM_UP_KEYS).await;
     let before = (heap_in_use(), server_heap(), tasks());
-    cycle_through(&client, WARM_UP_KEYS..WARM_UP_KEYS + KEYS).await;
+    cycle_through(&client, WARM_UP_KEYS..WARM_UP_KEYS + keys).await;
 
     assert_eq!(client.list("").await, Ok(Vec::new()));
-    assert!(server.keys().len() <= 2);
     let after = (heap_in_use(), server_heap(), tasks());
     assert!(after.0 < before.0 + ALLOWANCE, "{before:?} to {after:?}");
     assert!(after.1 < before.1 + ALLOWANCE, "{before:?} to {after:?}");
     assert!(after.2 <= before.2, "{before:?} to {after:?}");
+    assert!(servers.iter().all(|server| server.keys().len() <= 2));
+}
+
+#[tokio::test]
+async fn distinct_keys_leave_bounded_memory_tasks_and_keys() {
+    let server = [Server::start()];
+    assert_bounded(Client::builder(server[0].url()), &server, KEYS).await;
+    let quorum = Quorum::start();
+    assert_bounded(Client::quorum(quorum.urls()), &quorum.nodes, KEYS / 5).await;
 }

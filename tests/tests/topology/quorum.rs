@@ -1,7 +1,7 @@
 use std::time::{Duration, Instant};
 
 use lock_runtime::{Client, Lease, LockError, LockGuard, Topic};
-use lock_tests::{PATIENCE, Proxy, Quorum, Server, eventually};
+use lock_tests::{PATIENCE, Proxy, Quorum, Server, assert_fails, eventually};
 
 use crate::load::Load;
 use crate::support::{
@@ -55,6 +55,23 @@ async fn a_frozen_minority_delays_no_grant_refusal_renewal_or_release() {
         start.elapsed() < PATIENCE / 2,
         "a call waited for its timeout"
     );
+}
+
+#[tokio::test]
+async fn the_votes_and_the_write_back_share_one_timeout() {
+    const TIMEOUT: Duration = Duration::from_secs(3);
+    let quorum = Quorum::start();
+    let (proxies, _) = proxied(&quorum);
+    let client = Client::quorum(proxies.each_ref().map(Proxy::url));
+    let client = client.timeout(TIMEOUT).build().unwrap();
+    cycle(&client, "a").await;
+    // Each of the two round trips is in time, but not both together.
+    for proxy in &proxies {
+        proxy.delay_replies(TIMEOUT * 9 / 10);
+    }
+    let start = Instant::now();
+    assert_fails!(try_lock(&client, "b").await, LockError::Unavailable { .. });
+    assert!(start.elapsed() < TIMEOUT * 3 / 2);
 }
 
 #[tokio::test]

@@ -1,9 +1,11 @@
 //! The tests' build leaves rustls unable to pick a crypto provider, as enabling both of them does.
 
-use lock_runtime::{Client, ClientBuilder};
-use lock_tests::{Certificates, Cluster, Options, Sentinel, Server};
+use std::time::Duration;
 
-use crate::support::{assert_invalid, assert_unavailable, cycle, open, patient};
+use lock_runtime::{Client, ClientBuilder};
+use lock_tests::{Certificates, Cluster, Options, PATIENCE, Proxy, Sentinel, Server, eventually};
+
+use crate::support::{assert_invalid, assert_unavailable, cycle, hold, open, patient};
 
 fn trusting(url: &str, certificates: &Certificates) -> ClientBuilder {
     Client::builder(url).tls_ca_pem(&certificates.ca_pem)
@@ -101,4 +103,38 @@ fn bad_tls_options_are_invalid() {
         trusting("redis://localhost", &certificates).build(),
         "not encrypted",
     );
+}
+
+#[tokio::test]
+async fn a_client_whose_certificate_is_refused_does_not_keep_dialling() {
+    let certificates = Certificates::generate();
+    let options = Options::default()
+        .tls(&certificates)
+        .config("tls-auth-clients no")
+        // A resumed session would not be asked for a certificate.
+        .config("tls-session-caching no");
+    let server = Server::start_with(&options);
+    let proxy = Proxy::start(server.addr());
+    let url = format!("rediss://{}", proxy.addr());
+    let _guard = hold(&patient(trusting(&server.url(), &certificates)), "a").await;
+    let client = patient(trusting(&url, &certificates));
+    let _waiter = tokio::spawn(client.lock("a").wait(PATIENCE).acquire());
+    eventually("the waiter has probed its subscription", async || {
+        server
+            .query::<String>(("CLIENT", "LIST"))
+            .contains("cmd=publish")
+    })
+    .await;
+
+    server.run(("CONFIG", "SET", "tls-auth-clients", "yes"));
+    let before = proxy.accepted_connections();
+    assert_eq!(
+        server.query::<usize>(("CLIENT", "KILL", "TYPE", "pubsub")),
+        1
+    );
+    let dials = || proxy.accepted_connections() - before;
+    eventually("the client dials again", async || dials() > 0).await;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    // The backoff allows nine in its first second, and the refusal itself ends them.
+    assert!(dials() < 10, "{} dials in a second", dials());
 }

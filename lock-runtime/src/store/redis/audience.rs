@@ -5,6 +5,7 @@
 //! and then asks each node for its listeners. Redisson tries once more after it has subscribed, so
 //! any waiter that missed a silent release is among them, and is woken then.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -48,6 +49,8 @@ struct Census {
     pattern: Vec<u8>,
     /// With when it lapses.
     latest: Mutex<Option<(Finding, Instant)>>,
+    /// A release has been silent since the last census began.
+    is_owed: AtomicBool,
 }
 
 /// In the order of which prevails.
@@ -84,6 +87,7 @@ impl Audience {
                 topology,
                 pattern,
                 latest: Mutex::default(),
+                is_owed: AtomicBool::new(false),
             }),
             requests: OnceLock::new(),
         }
@@ -96,13 +100,18 @@ impl Audience {
         }
         let finding = self.census.standing();
         if finding.is_none() {
-            self.catch_up();
+            self.request_census();
         }
         finding == Some(Finding::Nobody)
     }
 
     /// Has whoever listens by now woken soon.
     pub fn catch_up(&self) {
+        self.census.is_owed.store(true, Ordering::Release);
+        self.request_census();
+    }
+
+    fn request_census(&self) {
         let requests = self.requests.get_or_init(|| {
             let (sender, receiver) = mpsc::channel(1);
             background::handle().spawn(Arc::clone(&self.census).run(receiver));
@@ -133,19 +142,18 @@ impl Census {
 
     async fn run(self: Arc<Self>, mut requests: mpsc::Receiver<Request>) {
         let mut lines = Lines::default();
-        let mut was_silent = false;
         while let Some(request) = requests.recv().await {
-            let owed_until = was_silent.then(|| Instant::now() + OWED_FOR);
+            let is_owed = self.is_owed.swap(false, Ordering::Acquire);
+            let owed_until = is_owed.then(|| Instant::now() + OWED_FOR);
             while !self.take(&mut lines).await && Some(Instant::now()) < owed_until {
                 sleep(RETRY_GAP).await;
             }
             drop(request);
-            was_silent = self.standing() == Some(Finding::Nobody);
             sleep(CENSUS_GAP).await;
         }
     }
 
-    /// Returns whether every known node answered.
+    /// Returns whether it reached every node.
     async fn take(&self, lines: &mut Lines) -> bool {
         let members = self.topology.routes.members();
         lines.retain(|address, _| members.contains(address));
@@ -154,28 +162,27 @@ impl Census {
                 .or_insert_with(|| Hotline::new(address, &self.topology.connector));
         }
         let reports = join_all(lines.values_mut().map(|line| self.visit(line))).await;
-        self.record(&reports);
-        reports.iter().all(Option::is_some)
-    }
-
-    fn record(&self, reports: &[Option<Report>]) {
-        let of_node = |report: &Option<Report>| {
-            (report.as_ref()).map_or(Finding::Incomplete, |report| report.finding)
-        };
         // No node is known until the first lookup has ended.
-        let Some(mut finding) = reports.iter().map(of_node).max() else {
-            return;
-        };
+        if reports.is_empty() {
+            return false;
+        }
+        let answers = || reports.iter().flatten();
         // A lookup leaves out a replica that has only just joined.
-        let nodes: usize = reports
-            .iter()
-            .flatten()
-            .map(|report| report.shard_size)
-            .sum();
-        if nodes != reports.len() {
-            finding = finding.max(Finding::Incomplete);
+        let knows_all = answers().map(|report| report.shard_size).sum::<usize>() == reports.len();
+        if !knows_all {
             self.topology.routes.look_again();
         }
+        let is_complete = knows_all && reports.iter().all(Option::is_some);
+        let least = if is_complete {
+            Finding::Nobody
+        } else {
+            Finding::Incomplete
+        };
+        self.record(answers().map(|report| report.finding).fold(least, Ord::max));
+        is_complete
+    }
+
+    fn record(&self, finding: Finding) {
         if Some(finding) >= self.standing() {
             *self.latest.lock() = Some((finding, Instant::now() + finding.stands_for()));
         }
