@@ -70,7 +70,7 @@ fn topologies() -> impl Iterator<Item = Row> {
         };
         [
             row("many", "many keys, 256 tasks", MANY)
-                .rounds(7)
+                .rounds(11)
                 .target(Rate, BestPeer, 1.0),
             row("hot", "hot key", HOT)
                 .delayed()
@@ -105,7 +105,7 @@ fn kinds() -> impl Iterator<Item = Row> {
                 .target(Rate, BestPeer, bound)
             };
             [
-                row("one", "one task", Work::cold(1), LEVEL).rounds(9),
+                row("one", "one task", Work::cold(1), LEVEL).rounds(15),
                 row("many", "64 tasks, uncontended", Work::cold(64), 2.0),
                 row("hot", "64 tasks, contended", HOT, 2.0)
                     .rounds(5)

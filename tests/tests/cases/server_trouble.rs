@@ -108,3 +108,34 @@ async fn a_holder_hears_of_a_restart_long_before_its_next_renewal() {
     );
     assert!(!server.exists(STORED));
 }
+
+#[tokio::test]
+async fn every_kind_of_token_stays_above_a_mark_that_the_clock_has_fallen_behind() {
+    const MARK: &[u8] = b"lock:\xFFstamp";
+    let server = Server::start();
+    let client = Client::open(server.url()).unwrap();
+    let request = || client.lock("key");
+    let token = async |request: lock_runtime::LockRequest| {
+        let guard = request.granted().await;
+        let token = guard.token();
+        guard.release().await.unwrap();
+        token
+    };
+    let exclusive = || [request(), request().write(), request().max_holders(1)];
+    for request in exclusive() {
+        assert_eq!(
+            token(request).await >> 10,
+            server.query::<i64>(("GET", MARK))
+        );
+    }
+
+    let an_hour_ahead = server.query::<i64>(("GET", MARK)) + 3_600_000_000;
+    server.run(("SET", MARK, an_hour_ahead));
+    let mut last = an_hour_ahead << 10;
+    let shared = [request().max_holders(2), request().read()];
+    for request in shared.into_iter().chain(exclusive()) {
+        let next = token(request).await;
+        assert!(next > last);
+        last = next;
+    }
+}

@@ -2,6 +2,7 @@
 
 use std::thread;
 
+use lock_tests::locks::Ask;
 use lock_tests::{Proxy, Server, eventually};
 
 use crate::support::{
@@ -17,6 +18,20 @@ async fn a_full_server_refuses_new_locks_and_still_renews_and_releases() {
     server.run(("SCRIPT", "FLUSH"));
 
     assert!(assert_unavailable(&client, "b", "OOM").await.is_retryable());
+    for request in [
+        client.lock("c").read(),
+        client.lock("d").write(),
+        client.lock("e").max_holders(2),
+    ] {
+        assert!(
+            request
+                .attempt()
+                .await
+                .unwrap_err()
+                .to_string()
+                .contains("OOM")
+        );
+    }
     outlive_lease(&guard).await;
     guard.release().await.unwrap();
     assert!(!server.exists("lock:a") && !server.exists("lock:b"));

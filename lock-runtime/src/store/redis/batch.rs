@@ -81,7 +81,7 @@ impl Batch {
         let mut command = self.start_command(session, echo, &self.operations);
         let mut text: Text = self.form.flags().collect();
         command
-            .arg(&*names::kind(self.form.kind))
+            .arg(names::kind(self.form.kind).as_slice())
             .arg(self.form.ttl_ms)
             .arg(text.as_slice());
         for bid in self.operations.iter().filter_map(Operation::bid) {

@@ -1,6 +1,5 @@
 //! The names of keys, fields and channels. They are permanent: see `docs/stored-format.md`.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -156,12 +155,16 @@ pub(super) fn derived(start: &str, key: &[u8]) -> Vec<u8> {
     }
 }
 
-pub(super) fn kind(kind: Kind) -> Cow<'static, str> {
+pub(super) fn kind(kind: Kind) -> Text {
     match kind {
-        Kind::Mutex => "mutex".into(),
-        Kind::Read => "read".into(),
-        Kind::Write => "write".into(),
-        Kind::Semaphore(places) => format!("semaphore:{places}").into(),
+        Kind::Mutex => Text::from_slice(b"mutex"),
+        Kind::Read => Text::from_slice(b"read"),
+        Kind::Write => Text::from_slice(b"write"),
+        Kind::Semaphore(places) => {
+            let mut text = Text::from_slice(b"semaphore:");
+            text.extend_from_slice(itoa::Buffer::new().format(places).as_bytes());
+            text
+        }
     }
 }
 

@@ -32,6 +32,13 @@ pub(super) fn pack(
     } else {
         Vec::new()
     };
+    operations.retain(|operation| !operation.is_abandoned());
+    // A lone caller waits for every step, and needs no sorting.
+    if plain.is_empty() && operations.len() == 1 {
+        let operation = operations.remove(0);
+        let form = Form::of(&operation, server.names.slot(operation.key()), false);
+        return vec![Batch::new(form, operation).into_call(session, start)];
+    }
     let batches = into_batches(server, operations);
     let plain = (plain.into_iter()).map(|releases| releases.into_call(session, start));
     let scripts = (batches.into_iter()).map(|batch| batch.into_call(session, start));
@@ -78,11 +85,7 @@ fn into_batches(server: &Server, operations: Vec<Operation>) -> Vec<Batch> {
     let mut by_key: HashMap<Key, usize> = HashMap::new();
 
     for operation in operations {
-        if operation.is_abandoned() {
-            continue;
-        }
-        let is_tracked = count > 1 && matches!(operation, Operation::Acquire(..));
-        let forerunner = is_tracked.then(|| {
+        let forerunner = matches!(operation, Operation::Acquire(..)).then(|| {
             by_key.reserve(count - by_key.len());
             by_key.entry(Key::clone(operation.key()))
         });

@@ -15,14 +15,16 @@ if ARGV[3] ~= 'read' and (ARGV[5] == 'q' or ARGV[5] == '') then
   end
   local is_stamped, first_stamp = false, nil
   if in_use == 0 then
-    is_stamped, first_stamp = pcall(next_stamp, own .. 'stamp')
+    local is_for_sharers = kind ~= 'mutex' and kind ~= 'write' and kind ~= 'semaphore:1'
+    is_stamped, first_stamp = pcall(next_stamp, own .. 'stamp', nil, is_for_sharers)
   end
   if is_stamped then
-    stamped = first_stamp
     while
       kind == 'mutex' and try('HSET', KEYS[place], ARGV[5 + place], '1') == 1
       or kind ~= 'mutex' and try('HSET', KEYS[place], 'mode', kind, ARGV[5 + place], '1') == 2
     do
+      -- Not sooner: `acquire.lua` starts by storing a stamp, which is what a full server refuses.
+      stamped = first_stamp
       if try('PEXPIRE', KEYS[place], ttl) ~= 1 then
         try('HDEL', KEYS[place], 'mode', ARGV[5 + place])
         break
