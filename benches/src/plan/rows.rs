@@ -12,6 +12,8 @@ const MANY: Work = Work::cold(256);
 const LEVEL: f64 = 0.95;
 /// Ten times the tasks may cost this much of the rate, as they no longer fit the processor's cache.
 const SCALES: f64 = 0.8;
+/// Rounds vary by a fifth on a shared machine, so a row within a few percent of its target needs many.
+const CLOSE_ROUNDS: usize = 61;
 
 pub fn rows() -> Vec<Row> {
     let mut rows = core();
@@ -70,7 +72,11 @@ fn topologies() -> impl Iterator<Item = Row> {
         };
         [
             row("many", "many keys, 256 tasks", MANY)
-                .rounds(11)
+                .rounds(if matches!(topology, Cluster) {
+                    CLOSE_ROUNDS
+                } else {
+                    7
+                })
                 .target(Rate, BestPeer, 1.0),
             row("hot", "hot key", HOT)
                 .delayed()
@@ -105,7 +111,11 @@ fn kinds() -> impl Iterator<Item = Row> {
                 .target(Rate, BestPeer, bound)
             };
             [
-                row("one", "one task", Work::cold(1), LEVEL).rounds(15),
+                row("one", "one task", Work::cold(1), LEVEL).rounds(if places.is_some() {
+                    CLOSE_ROUNDS
+                } else {
+                    9
+                }),
                 row("many", "64 tasks, uncontended", Work::cold(64), 2.0),
                 row("hot", "64 tasks, contended", HOT, 2.0)
                     .rounds(5)
@@ -134,7 +144,7 @@ fn usage() -> Vec<Row> {
     };
     vec![
         row("metrics", "Metrics: many keys, 256 tasks")
-            .rounds(15)
+            .rounds(CLOSE_ROUNDS)
             .with("no recorder", "attribute", MANY)
             .with("Prometheus recorder", "metrics", MANY)
             .target(Rate, named("no recorder"), 0.95),
