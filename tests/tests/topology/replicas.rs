@@ -11,7 +11,6 @@ use crate::support::{
 
 /// Whether a grant is held back for as long as the last replica is frozen.
 async fn waits_for_last_replica(set: &ReplicaSet, client: &Client) -> bool {
-    cycle(client, "a").await;
     let slow = set.replicas().last().unwrap();
     slow.pause();
     let mut acquire = Box::pin(try_lock(client, "a"));
@@ -28,11 +27,14 @@ async fn waits_for_last_replica(set: &ReplicaSet, client: &Client) -> bool {
 #[tokio::test]
 async fn a_grant_waits_for_every_connected_replica() {
     let set = ReplicaSet::start(2);
-    assert!(waits_for_last_replica(&set, &open(set.url())).await);
+    let client = open(set.url());
+    cycle(&client, "a").await;
+    assert!(waits_for_last_replica(&set, &client).await);
 
     // This one counts replicas by their answers, and may miss one on a loaded machine at first.
     let without_info = restricted(set.primary(), &["-info"]);
     eventually("it waits too", async || {
+        cycle(&without_info, "a").await;
         waits_for_last_replica(&set, &without_info).await
     })
     .await;
@@ -113,6 +115,27 @@ async fn a_replica_that_joins_later_is_waited_for() {
         proxy.count("WAIT") - before >= 5
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_replica_that_comes_back_is_waited_for_by_the_very_next_grant() {
+    for replicas in [1, 2] {
+        let set = ReplicaSet::start(replicas);
+        let (client, last) = (open(set.url()), set.replicas().last().unwrap());
+        cycle(&client, "a").await;
+        cut_replication(set.primary(), last);
+        cycle(&client, "a").await;
+
+        restore_replication(last);
+        // A busy client, since one that has been idle counts again in any case.
+        eventually("the replica is back", async || {
+            cycle(&client, "a").await;
+            let info: String = set.primary().query(("INFO", "replication"));
+            info.matches("state=online").count() == replicas
+        })
+        .await;
+        assert!(waits_for_last_replica(&set, &client).await, "of {replicas}");
+    }
 }
 
 #[tokio::test]

@@ -51,10 +51,10 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    pub(super) fn new(address: Address) -> Arc<Self> {
+    pub(super) fn new(address: Address, replicas: Replicas) -> Arc<Self> {
         Arc::new(Self {
             address,
-            replicas: Replicas::default(),
+            replicas,
             known_since: Instant::now(),
             deposed: SetOnce::new(),
         })

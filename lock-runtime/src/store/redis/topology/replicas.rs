@@ -1,6 +1,7 @@
 //! What is known about a primary's replicas, and the commands that ask for more.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -17,15 +18,19 @@ const WAIT_SLICE_MS: u32 = 50;
 /// Bounds how long a stalled replica can hold up a connection.
 const PIPELINED_WAITS: usize = 3;
 
-/// How soon a busy client notices a new replica.
+/// How soon a busy client notices a deployment's first replica. From then on every batch counts
+/// them, since one can come back and be promoted in less time than this.
 const RECOUNT_AFTER: Duration = Duration::from_secs(1);
 
-/// The same without `INFO`, where a count costs a connection.
+/// How soon it notices any replica without `INFO`, where a count costs a connection.
 const BLIND_RECOUNT_AFTER: Duration = Duration::from_secs(5);
 
 /// What is known about one primary's replicas.
-#[derive(Default)]
-pub(super) struct Replicas(Mutex<Count>);
+pub(super) struct Replicas {
+    count: Mutex<Count>,
+    /// Some primary of the deployment has, or has had, a replica.
+    any_seen: Arc<AtomicBool>,
+}
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Count {
@@ -40,17 +45,27 @@ pub(super) struct Count {
 }
 
 impl Replicas {
-    pub fn get(&self) -> Count {
-        *self.0.lock()
+    pub fn new(any_seen: Arc<AtomicBool>) -> Self {
+        let count = Mutex::default();
+        Self { count, any_seen }
     }
 
+    pub fn get(&self) -> Count {
+        *self.count.lock()
+    }
+
+    /// Whether it has no replica, and none is likely to turn up.
     pub fn stands_alone(&self) -> bool {
-        let count = self.get();
-        count.expected == Some(0) && count.rivals == 0
+        self.get().expected == Some(0) && !self.any_seen.load(Ordering::Relaxed)
+    }
+
+    fn note_seen(&self, replicas: u32) {
+        self.any_seen.fetch_or(replicas > 0, Ordering::Relaxed);
     }
 
     pub fn note_listed(&self, listed: u32, rivals: u32) {
-        let mut count = self.0.lock();
+        self.note_seen(listed);
+        let mut count = self.count.lock();
         (count.listed, count.rivals) = (listed, rivals);
     }
 
@@ -60,25 +75,28 @@ impl Replicas {
     }
 
     pub fn raise(&self, connected: u32) {
-        let mut count = self.0.lock();
+        self.note_seen(connected);
+        let mut count = self.count.lock();
         count.expected = count.expected.max(Some(connected));
     }
 
     /// Only for a primary that has been vouched for.
     pub fn lower(&self, connected: u32) {
-        self.0.lock().expected = Some(connected);
+        self.count.lock().expected = Some(connected);
     }
 
     pub fn note_counted(&self, is_blind: bool) {
-        let mut count = self.0.lock();
+        let mut count = self.count.lock();
         (count.counted_at, count.is_blind) = (Some(Instant::now()), is_blind);
     }
 
     /// Tells one caller to count again, when that is due.
     pub fn claim_recount(&self) -> Option<Recount> {
-        let mut count = self.0.lock();
+        let mut count = self.count.lock();
         let (how, period) = if count.is_blind {
             (Recount::Blind, BLIND_RECOUNT_AFTER)
+        } else if self.any_seen.load(Ordering::Relaxed) {
+            (Recount::ByInfo, Duration::ZERO)
         } else {
             (Recount::ByInfo, RECOUNT_AFTER)
         };
@@ -151,11 +169,12 @@ impl<'a> Riders<'a> {
 
     pub fn commands(&self) -> impl Iterator<Item = Cmd> {
         let wait = self.wait.iter().map(|(needed, _)| wait(*needed));
-        wait.chain(self.recount.then(replication_info))
+        self.recount.then(replication_info).into_iter().chain(wait)
     }
 
     /// Takes their replies off the end of `replies`, and returns that of the `WAIT`.
     pub fn alight(self, node: &Node, replies: &mut Vec<Value>) -> Option<Value> {
+        let wait_reply = self.wait.and_then(|_| replies.pop());
         if self.recount
             && let Some(Ok(info)) = replies.pop().map(Info::from_reply)
         {
@@ -164,6 +183,6 @@ impl<'a> Riders<'a> {
                 None => node.replicas.note_counted(true),
             }
         }
-        self.wait.and_then(|_| replies.pop())
+        wait_reply
     }
 }

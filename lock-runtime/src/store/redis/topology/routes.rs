@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use foldhash::HashMap;
@@ -10,6 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::task::AbortHandle;
 
+use super::replicas::Replicas;
 use super::{Address, Node};
 use crate::store::{Identity, StoreError};
 
@@ -33,6 +35,8 @@ pub(crate) struct SlotTable {
     primaries: Vec<Arc<Node>>,
     /// The nodes of a cluster, with the replicas.
     members: Vec<Address>,
+    /// Shared by the nodes, since a new primary starts out without the replicas that will follow it.
+    any_replica_seen: Arc<AtomicBool>,
     /// A majority has said, since this moment, that these are the primaries and will stay so.
     vouched_at: Option<Instant>,
     /// Why the last lookup failed, or could not vouch.
@@ -42,7 +46,8 @@ pub(crate) struct SlotTable {
 impl SlotTable {
     fn node(&mut self, address: &Address) -> Arc<Node> {
         let entry = self.nodes.entry(address.clone());
-        Arc::clone(entry.or_insert_with(|| Node::new(address.clone())))
+        let replicas = || Replicas::new(Arc::clone(&self.any_replica_seen));
+        Arc::clone(entry.or_insert_with(|| Node::new(address.clone(), replicas())))
     }
 }
 
