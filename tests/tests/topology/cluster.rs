@@ -5,7 +5,10 @@ use lock_tests::{Cluster, PATIENCE, Server, eventually, eventually_blocking};
 
 use crate::load::{self, Load};
 use crate::stopwatch::Stopwatch;
-use crate::support::{assert_busy, await_busy, cycle, hold, hold_briefly, open, outlive_lease};
+use crate::support::{
+    assert_busy, await_busy, cut_replication, cycle, hold, hold_briefly, open, outlive_lease,
+    restore_under_load, waits_for,
+};
 
 fn other_primary<'a>(cluster: &'a Cluster, than: &Server) -> &'a Server {
     cluster
@@ -117,6 +120,22 @@ async fn a_frozen_primary_delays_no_other_shard_and_is_left_for_its_replica() {
     stopwatch.assert_recovered("the announcement");
     await_busy(&open(cluster.url()), &held).await;
     guard.release().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_former_primary_is_waited_for_as_soon_as_it_follows_its_heir() {
+    let cluster = Cluster::start(1);
+    let client = open(cluster.url());
+    cycle(&client, "a").await;
+    let former = cluster.owner("lock:a");
+    let heir = cluster.fail_over(former);
+    former.run(("CLIENT", "UNPAUSE"));
+    cluster.await_settled();
+    cut_replication(heir, former);
+    hold(&client, "a").await.release().await.unwrap();
+
+    restore_under_load(heir, former, &client).await;
+    assert!(waits_for(former, &client).await);
 }
 
 #[tokio::test]

@@ -6,36 +6,22 @@ use lock_tests::{PATIENCE, Proxy, ReplicaSet, Server, assert_fails, eventually};
 
 use crate::support::{
     add_documented_user, assert_unavailable, await_gone, cut_replication, cycle, hold,
-    hold_briefly, open, patient, restore_replication, restricted, try_lock, with_login,
+    hold_briefly, open, patient, restore_replication, restore_under_load, restricted, waits_for,
+    with_login,
 };
-
-/// Whether a grant is held back for as long as the last replica is frozen.
-async fn waits_for_last_replica(set: &ReplicaSet, client: &Client) -> bool {
-    let slow = set.replicas().last().unwrap();
-    slow.pause();
-    let mut acquire = Box::pin(try_lock(client, "a"));
-    let early = tokio::time::timeout(Duration::from_millis(500), &mut acquire).await;
-    slow.resume();
-    if early.is_ok() {
-        return false;
-    }
-    let guard = acquire.await.unwrap();
-    guard.release().await.unwrap();
-    true
-}
 
 #[tokio::test]
 async fn a_grant_waits_for_every_connected_replica() {
     let set = ReplicaSet::start(2);
-    let client = open(set.url());
+    let (client, last) = (open(set.url()), &set.replicas()[1]);
     cycle(&client, "a").await;
-    assert!(waits_for_last_replica(&set, &client).await);
+    assert!(waits_for(last, &client).await);
 
     // This one counts replicas by their answers, and may miss one on a loaded machine at first.
     let without_info = restricted(set.primary(), &["-info"]);
     eventually("it waits too", async || {
         cycle(&without_info, "a").await;
-        waits_for_last_replica(&set, &without_info).await
+        waits_for(last, &without_info).await
     })
     .await;
 }
@@ -126,15 +112,8 @@ async fn a_replica_that_comes_back_is_waited_for_by_the_very_next_grant() {
         cut_replication(set.primary(), last);
         cycle(&client, "a").await;
 
-        restore_replication(last);
-        // A busy client, since one that has been idle counts again in any case.
-        eventually("the replica is back", async || {
-            cycle(&client, "a").await;
-            let info: String = set.primary().query(("INFO", "replication"));
-            info.matches("state=online").count() == replicas
-        })
-        .await;
-        assert!(waits_for_last_replica(&set, &client).await, "of {replicas}");
+        restore_under_load(set.primary(), last, &client).await;
+        assert!(waits_for(last, &client).await, "of {replicas}");
     }
 }
 

@@ -6,7 +6,8 @@ use lock_tests::{Options, Sentinel, Server, eventually_blocking};
 use crate::load::Load;
 use crate::stopwatch::Stopwatch;
 use crate::support::{
-    assert_unavailable, await_busy, cut_replication, cycle, hold, open, with_login,
+    assert_unavailable, await_busy, cut_replication, cycle, hold, is_online, open,
+    restore_replication, stays_pending, with_login,
 };
 
 fn load_on(url: String) -> Load {
@@ -111,6 +112,32 @@ async fn a_primary_that_lost_its_replica_needs_a_majority_of_sentinels() {
     assert_unavailable(&client, "b", "1 of 3 sentinels").await;
     topology.sentinels[1].restart();
     drop(hold(&client, "b").await);
+}
+
+#[tokio::test]
+async fn a_replica_that_returns_while_its_loss_is_checked_is_waited_for() {
+    let topology = Sentinel::start(1);
+    let (primary, replica) = (&topology.nodes[0], &topology.nodes[1]);
+    let client = open(topology.url());
+    cycle(&client, "a").await;
+    topology.sentinels[0].kill();
+    topology.sentinels[1].kill();
+    cut_replication(primary, replica);
+    let mut without = Box::pin(hold(&client, "without"));
+    assert!(stays_pending(&mut without).await);
+
+    restore_replication(replica);
+    eventually_blocking("the replica is back", || is_online(primary, replica));
+    replica.pause();
+    let mut with = Box::pin(hold(&client, "with"));
+    assert!(stays_pending(&mut with).await);
+
+    topology.sentinels[1].restart();
+    // Its release would count the replicas again.
+    let _kept = without.await;
+    assert!(stays_pending(&mut with).await);
+    replica.resume();
+    drop(with.await);
 }
 
 #[tokio::test]

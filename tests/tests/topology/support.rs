@@ -113,15 +113,44 @@ pub fn cut_replication(primary: &Server, replica: &Server) {
     replica.run(("CONFIG", "SET", "masterauth", "wrong"));
     replica.run(("CONFIG", "SET", "masteruser", "nobody"));
     replica.run(("CLIENT", "KILL", "TYPE", "master"));
-    let id = format!("port={}", replica.port());
     lock_tests::eventually_blocking("the primary drops the replica", || {
-        !primary
-            .query::<String>(("INFO", "replication"))
-            .contains(&id)
+        !is_online(primary, replica)
     });
+}
+
+pub fn is_online(primary: &Server, replica: &Server) -> bool {
+    let info: String = primary.query(("INFO", "replication"));
+    info.contains(&format!("port={},state=online", replica.port()))
 }
 
 pub fn restore_replication(replica: &Server) {
     replica.run(("CONFIG", "SET", "masterauth", ""));
     replica.run(("CONFIG", "SET", "masteruser", ""));
+}
+
+/// Keeps the client busy with the lock `a` meanwhile, since an idle one counts replicas in any case.
+pub async fn restore_under_load(primary: &Server, replica: &Server, client: &Client) {
+    restore_replication(replica);
+    eventually("the replica is back", async || {
+        cycle(client, "a").await;
+        is_online(primary, replica)
+    })
+    .await;
+}
+
+/// Whether the client's next grant of the lock `a` is held back while the replica is frozen.
+pub async fn waits_for(replica: &Server, client: &Client) -> bool {
+    replica.pause();
+    let mut acquire = Box::pin(try_lock(client, "a"));
+    let is_held_back = stays_pending(&mut acquire).await;
+    replica.resume();
+    if is_held_back {
+        acquire.await.unwrap().release().await.unwrap();
+    }
+    is_held_back
+}
+
+pub async fn stays_pending(call: impl Future) -> bool {
+    let early = tokio::time::timeout(Duration::from_millis(500), call).await;
+    early.is_err()
 }

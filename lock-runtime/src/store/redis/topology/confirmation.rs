@@ -118,7 +118,9 @@ impl Topology {
     ) -> Result<(), Doubt> {
         let node = &link.node;
         let answered_at = Instant::now();
-        while let needed @ 1.. = self.needed(node) {
+        // Read once: another call may lower the number on a count from before these writes.
+        let mut needed = self.needed(node);
+        while needed > 0 {
             let reply = match wait_reply.take() {
                 Some(reply) => reply,
                 None => link.shared_wait(needed).await.map_err(Doubt::Void)?,
@@ -138,6 +140,7 @@ impl Topology {
             if let (Some(connected), None) = (lost_some, self.replicas) {
                 (self.vouch_for(node, Instant::now(), give_up).await).map_err(Doubt::Void)?;
                 node.replicas.lower(connected);
+                needed = connected;
             } else if lost_some.is_some()
                 || (!insist && connected.is_some())
                 || tokio::time::Instant::now() >= give_up

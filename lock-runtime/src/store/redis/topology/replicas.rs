@@ -18,8 +18,8 @@ const WAIT_SLICE_MS: u32 = 50;
 /// Bounds how long a stalled replica can hold up a connection.
 const PIPELINED_WAITS: usize = 3;
 
-/// How soon a busy client notices a deployment's first replica. From then on every batch counts
-/// them, since one can come back and be promoted in less time than this.
+/// How soon a busy client notices a replica if it has never seen one. Once it has, every batch
+/// counts them, since one can come back and be promoted in less time than this.
 const RECOUNT_AFTER: Duration = Duration::from_secs(1);
 
 /// How soon it notices any replica without `INFO`, where a count costs a connection.
@@ -28,7 +28,7 @@ const BLIND_RECOUNT_AFTER: Duration = Duration::from_secs(5);
 /// What is known about one primary's replicas.
 pub(super) struct Replicas {
     count: Mutex<Count>,
-    /// Some primary of the deployment has, or has had, a replica.
+    /// The client has seen a replica of this primary, or of another behind the same URL.
     any_seen: Arc<AtomicBool>,
 }
 
@@ -167,6 +167,7 @@ impl<'a> Riders<'a> {
         Self { wait, recount }
     }
 
+    /// The count comes first, to include a replica that is promoted during the `WAIT`.
     pub fn commands(&self) -> impl Iterator<Item = Cmd> {
         let wait = self.wait.iter().map(|(needed, _)| wait(*needed));
         self.recount.then(replication_info).into_iter().chain(wait)
