@@ -249,9 +249,9 @@ fn a_quorum_attempt_left_on_an_idle_runtime_does_not_undo_the_next_waiters_grant
 async fn a_release_that_is_sent_twice_does_not_refuse_the_request_behind_it() {
     let redis = lock_tests::Server::start();
     let client = Client::open(redis.url()).unwrap();
-    let guard = client.lock("key").acquire().await.unwrap();
+    let guard = client.lock("key").write().acquire().await.unwrap();
 
-    // The server has yet to see the release script, so it asks for the source.
+    // A writer is released by a script. The server has yet to see that, so it asks for the source.
     let next = client.lock("key").wait(Duration::ZERO).acquire();
     let (released, next) = futures_util::future::join(guard.release(), next).await;
 

@@ -17,6 +17,15 @@ use crate::{Client, Lease, LockError};
 const SECOND: Duration = Duration::from_secs(1);
 const MILLISECOND: Duration = Duration::from_millis(1);
 
+/// A request and its reply that take this many milliseconds each.
+fn answered(there: u32, back: u32) -> Fate {
+    Fate::Answered {
+        there: MILLISECOND * there,
+        back: MILLISECOND * back,
+        is_repeated: false,
+    }
+}
+
 /// Runs the script in one process, with no workload and no faults but its own.
 fn play<F>(nodes: usize, script: impl FnOnce(Arc<World>, Client) -> F)
 where
@@ -141,11 +150,6 @@ fn a_place_in_the_queue_is_withdrawn_even_if_it_outlasts_the_lease() {
 #[test]
 fn a_release_that_our_own_overtakes_reports_no_loss() {
     play(3, |world, client| async move {
-        let answered = |there, back| Fate::Answered {
-            there,
-            back,
-            is_repeated: false,
-        };
         let broken = Fate::Unanswered {
             runs: Vec::new(),
             fails_after: Some(MILLISECOND),
@@ -153,15 +157,11 @@ fn a_release_that_our_own_overtakes_reports_no_loss() {
         for node in 0..3 {
             world.network.script(node, broken.clone());
         }
-        world
-            .network
-            .script(0, answered(MILLISECOND, MILLISECOND * 50));
+        world.network.script(0, answered(1, 50));
         let guard = client.lock("a").acquire().await.unwrap();
 
         world.nodes[2].flush();
-        world
-            .network
-            .script(0, answered(MILLISECOND * 80, MILLISECOND));
+        world.network.script(0, answered(80, 1));
         assert_eq!(guard.release().await, Ok(()));
     });
 }
@@ -193,14 +193,9 @@ fn a_ticket_is_not_called_spent_while_a_later_key_may_be_on_its_way_back() {
         world.executor.sleep(SECOND).await;
         let rival = Processes::default();
         rival.start(&world);
-        let answered = |there| Fate::Answered {
-            there,
-            back: MILLISECOND,
-            is_repeated: false,
-        };
         // The rival gets `a`, is dropped while it gets `b`, and is slow to give `b` back.
         for there in [1, 1, 1, 300] {
-            world.network.script(0, answered(MILLISECOND * there));
+            world.network.script(0, answered(there, 1));
         }
         let resumed = rival.alive()[0].client().resume(&ticket);
         select(Box::pin(resumed), world.executor.sleep(MILLISECOND * 7 / 2)).await;
@@ -236,17 +231,12 @@ fn a_vote_that_outlasts_a_pause_does_not_release_its_node() {
 #[test]
 fn a_slow_renewal_does_not_add_up_denials_from_different_times() {
     play(3, |world, client| async move {
-        let delayed = |millis| Fate::Answered {
-            there: MILLISECOND * millis,
-            back: MILLISECOND,
-            is_repeated: false,
-        };
         // Node 1 denies the first renewal since it has yet to grant, and node 0 once it has expired.
-        world.network.script(1, delayed(250));
+        world.network.script(1, answered(250, 1));
         let lease = Lease::Renewed(MILLISECOND * 600);
         let guard = client.lock("a").lease(lease).acquire().await.unwrap();
         world.executor.sleep(MILLISECOND * 20).await;
-        world.network.script(0, delayed(450));
+        world.network.script(0, answered(450, 1));
         world.executor.sleep(MILLISECOND * 200).await;
         block(&world, 0, Blockage::LosesRequests, SECOND);
 

@@ -44,8 +44,8 @@ pub(crate) use error::{Severity, StoreError};
 pub(crate) use failure::Failure;
 pub use report::{Finding, Holder, LockInfo, Topic};
 pub(crate) use request::{
-    Acquisition, Attempt, Details, Key, QUEUE_TTL, Refusal, Release, Renewal, TOMBSTONE_TTL,
-    Takeover, TicketFate, Verdict, Who,
+    Acquisition, Attempt, BRIEF_HOLD, Details, Key, QUEUE_TTL, Refusal, Release, Renewal,
+    TOMBSTONE_TTL, Takeover, TicketFate, Verdict, Who,
 };
 pub(crate) use signals::{Alarm, Listener, Signals};
 

@@ -14,6 +14,9 @@ pub(crate) const QUEUE_TTL: Duration = Duration::from_secs(1);
 /// How long a release with a tombstone has its acquisition's late attempts refused.
 pub(crate) const TOMBSTONE_TTL: Duration = Duration::from_secs(10);
 
+/// A hold that ends this soon after its attempt was sent has not reported its [`Details`].
+pub(crate) const BRIEF_HOLD: Duration = Duration::from_millis(500);
+
 /// A lock's name, without the client's prefix.
 pub(crate) type Key = Arc<str>;
 
@@ -145,4 +148,6 @@ pub(crate) struct Release {
     pub value: Option<Arc<str>>,
     /// Never together with `value`.
     pub ticket: Option<TicketFate>,
+    /// It ends a [`BRIEF_HOLD`], or as brief a wait.
+    pub is_brief: bool,
 }

@@ -31,6 +31,7 @@ struct Shared {
 struct State {
     id: u64,
     footprint: Footprint,
+    last_attempt: Moment,
     others_waiting: usize,
     /// Boxed, since few acquisitions have any.
     extras: Option<Box<Extras>>,
@@ -79,6 +80,7 @@ impl Acquirer {
             state: Mutex::new(State {
                 id,
                 footprint,
+                last_attempt: Moment::START,
                 others_waiting: 0,
                 extras: None,
             }),
@@ -112,6 +114,10 @@ impl Acquirer {
         }
     }
 
+    pub(super) fn last_attempt(&self) -> Moment {
+        self.0.state.lock().last_attempt
+    }
+
     pub fn set_others_waiting(&self, count: usize) {
         self.0.state.lock().others_waiting = count;
     }
@@ -133,9 +139,10 @@ impl Acquirer {
     }
 
     /// Gives `None` once the acquisition has been released.
-    fn begin_attempt(&self, queue: bool) -> Option<Attempt> {
+    fn begin_attempt(&self, queue: bool, now: Moment) -> Option<Attempt> {
         let acquisition = self.acquisition();
         let mut state = self.0.state.lock();
+        state.last_attempt = now;
         state.footprint.begin_attempt().then(|| Attempt {
             acquisition,
             ttl: self.0.ttl,
@@ -155,12 +162,15 @@ impl Acquirer {
         permit: Option<Permit>,
     ) -> Result<Verdict, StoreError> {
         let client = self.client();
-        let reply = self.begin_attempt(queue).map(|it| client.store.acquire(it));
+        let now = client.env.now();
+        let reply = self
+            .begin_attempt(queue, now)
+            .map(|it| client.store.acquire(it));
         let reply = reply.ok_or_else(|| StoreError::transient("the request has been given up"))?;
         let mut unanswered = SeeThrough(Some(InFlight {
             acquirer: self.clone(),
             queue,
-            times_out: client.env.now() + client.timeout,
+            times_out: now + client.timeout,
             reply,
             _permit: permit,
         }));

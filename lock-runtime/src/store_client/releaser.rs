@@ -12,7 +12,8 @@ use crate::rules::backoff::Backoff;
 use crate::rules::release::{Footprint, OpenReleases, ReleaseNumber, Trace};
 use crate::rules::time::Moment;
 use crate::store::{
-    Key, QUEUE_TTL, Release, Reply, Severity, StoreError, TOMBSTONE_TTL, TicketFate, answered,
+    BRIEF_HOLD, Key, QUEUE_TTL, Release, Reply, Severity, StoreError, TOMBSTONE_TTL, TicketFate,
+    answered,
 };
 use crate::telemetry;
 
@@ -136,6 +137,7 @@ impl Job {
             tombstone: trace == Trace::LateRequest,
             value: extras.value,
             ticket: extras.ticket,
+            is_brief: self.since < self.acquirer.last_attempt() + BRIEF_HOLD,
         })
     }
 

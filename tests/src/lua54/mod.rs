@@ -22,6 +22,11 @@ pub fn lua54_proxy(server: &Server) -> Proxy {
     });
     let proxy = Proxy::start(server.addr());
     proxy.rewrite(move |request| {
+        // Passed on as it is, it could land in the middle of a later script.
+        if request[0] == b"HDEL" {
+            let script = "return redis.pcall('HDEL', KEYS[1], ARGV[1])";
+            request.splice(..1, ["EVAL", script, "1"].map(Vec::from));
+        }
         if request[0] == b"EVAL" {
             let result = interpreter.lock().run(request);
             *request = vec![b"EVAL".into(), result.into_bytes(), b"0".into()];

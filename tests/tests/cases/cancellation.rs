@@ -75,9 +75,10 @@ async fn a_dropped_call_is_no_longer_renewed() {
     let scene = Scene::warm().await;
     assert!(timeout(LEASE / 2, hang(&scene.client)).await.is_err());
     await_free(&scene.rival, "key").await;
-    let before = scene.proxy.script_calls();
+    let sent = || scene.proxy.script_calls() + scene.proxy.count("HDEL");
+    let before = sent();
     sleep(LEASE).await;
-    assert_eq!(scene.proxy.script_calls(), before);
+    assert_eq!(sent(), before);
 }
 
 #[tokio::test]

@@ -54,7 +54,8 @@ mod prelude {
         pub async fn warm() -> Self {
             let scene = Self::cold();
             for client in [&scene.client, &scene.rival] {
-                let guard = client.lock("warm-up").granted().await;
+                // A mutex would be released without a script.
+                let guard = client.lock("warm-up").write().granted().await;
                 guard.release().await.unwrap();
             }
             scene

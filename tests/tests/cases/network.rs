@@ -29,10 +29,13 @@ async fn an_acquire_that_fails_after_it_was_applied_leaves_no_key() {
 #[tokio::test]
 async fn a_release_whose_reply_is_lost_is_not_taken_for_a_lost_lock() {
     let scene = Scene::warm().await;
-    let guard = scene.client.lock("key").granted().await;
-    scene.proxy.lose_reply_to(STORED);
-    guard.release().await.unwrap();
-    await_free(&scene.rival, "key").await;
+    // Plain commands release the first, and a script the second.
+    for request in [scene.client.lock("key"), scene.client.lock("key").write()] {
+        let guard = request.granted().await;
+        scene.proxy.lose_reply_to(STORED);
+        guard.release().await.unwrap();
+        await_free(&scene.rival, "key").await;
+    }
 }
 
 #[tokio::test]

@@ -32,9 +32,11 @@ async fn after_a_conflict_a_large_set_does_not_take_a_round_trip_for_each_key() 
     proxy.delay(ms(1));
     let clients = [(); 8].map(|()| Client::open(proxy.url()).unwrap());
     for (processes, tasks) in [(1, 1), (1, 8), (8, 8)] {
-        let before = proxy.script_calls();
+        // Each call of plain releases has one `EXISTS`.
+        let calls_so_far = || proxy.script_calls() + proxy.count("EXISTS");
+        let before = calls_so_far();
         let time = time_per_set(&clients[..processes], tasks).await;
-        let calls = (proxy.script_calls() - before) / scaled(80);
+        let calls = (calls_so_far() - before) / scaled(80);
         println!("{tasks} tasks in {processes} clients: {time:.1?} and {calls} calls for a set");
         assert!(calls < 512, "{calls}");
     }

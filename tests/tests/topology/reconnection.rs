@@ -69,9 +69,13 @@ async fn a_dropped_client_closes_its_connections() {
     let proxy = Proxy::start(server.addr());
     let client = open(proxy.url());
     cycle(&client, "a").await;
+    let published = proxy.count("PUBLISH");
     let guard = hold(&open(server.url()), "a").await;
     let waiter = tokio::spawn(client.lock("a").wait(PATIENCE).acquire());
-    eventually("the waiter subscribes", async || proxy.count("PUBLISH") > 3).await;
+    eventually("the waiter subscribes", async || {
+        proxy.count("PUBLISH") > published + 3
+    })
+    .await;
     guard.release().await.unwrap();
     drop((waiter.await.unwrap().unwrap(), client));
     eventually("the connections close", async || {
@@ -138,12 +142,14 @@ async fn a_sound_connection_is_kept_through_a_pause() {
     let client = open(server.url());
     let lock_connections = || {
         let clients: String = server.query(("CLIENT", "LIST"));
-        let ours = clients.lines().filter(|line| line.contains("cmd=eval"));
+        let carries_locks = |line: &&str| line.contains("cmd=eval") || line.contains("cmd=exists");
+        let ours = clients.lines().filter(carries_locks);
         let ids = ours.map(|line| line.split(' ').next().unwrap().to_owned());
         ids.collect::<Vec<_>>()
     };
     cycle(&client, "a").await;
     let before = lock_connections();
+    assert!(!before.is_empty());
     tokio::time::sleep(QUIET).await;
     cycle(&client, "a").await;
     assert!(lock_connections().iter().all(|id| before.contains(id)));

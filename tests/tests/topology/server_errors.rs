@@ -13,9 +13,11 @@ use crate::support::{
 async fn a_full_server_refuses_new_locks_and_still_renews_and_releases() {
     let server = Server::start();
     let client = open(server.url());
-    let guard = hold_briefly(&client, "a").await;
+    let (guard, brief) = (hold_briefly(&client, "a").await, hold(&client, "f").await);
     server.run(("CONFIG", "SET", "maxmemory", 1));
     server.run(("SCRIPT", "FLUSH"));
+    brief.release().await.unwrap();
+    assert!(!server.exists("lock:f"));
 
     assert!(assert_unavailable(&client, "b", "OOM").await.is_retryable());
     for request in [

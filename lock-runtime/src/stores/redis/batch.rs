@@ -1,4 +1,4 @@
-//! Operations that one script call performs, and how its reply is dealt out to them.
+//! Operations that one call performs, and how its reply is dealt out to them.
 
 use std::sync::Arc;
 
@@ -8,10 +8,11 @@ use tokio::time::Instant;
 use super::batch_key::{BatchKey, OperationKind};
 use super::names::{self, Echo, Text};
 use super::operation::Operation;
+use super::plain_release;
 use super::scripts::{self, Outcome, Scope};
 use super::session::Session;
-use super::topology::{Answer, Call};
-use super::wire::Cmd;
+use super::topology::{Answer, Call, CallBody, Done};
+use super::wire::{Cmd, Value};
 use crate::store::{Severity, StoreError};
 
 /// With the limits of a [`BatchKey`], this keeps a script to a millisecond or two of the server's time.
@@ -45,18 +46,27 @@ impl Batch {
 
     /// The call's timeout runs from `start`.
     pub fn into_call(self, session: &Arc<Session>, start: Instant) -> Call {
-        let (batch_key, echo) = (self.common, session.server.names.echo());
-        let sharding = session.server.topology.sharding();
-        let command = self.command(session, echo);
+        let (batch_key, names) = (self.common, &session.server.names);
+        let sharding = names.topology.sharding();
+        let patience = self.operations.iter().filter_map(Operation::patience).min();
         let session = Arc::clone(session);
+        let (body, done): (_, Done) = if batch_key.operation == OperationKind::PlainRelease {
+            let commands = plain_release::commands(names, batch_key.slot, &self.operations);
+            let done = move |answer| self.follow_up(&session, answer, start);
+            (CallBody::Commands(commands), Box::new(done))
+        } else {
+            let echo = names.echo();
+            let body = CallBody::Script(batch_key.script(), self.command(&session, echo));
+            let done = move |answer| self.distribute(&session, answer, echo, start);
+            (body, Box::new(done))
+        };
         Call {
             slot: batch_key.slot,
             sharding,
-            script: batch_key.script(),
-            command,
+            body,
             confirm: batch_key.needs_replicas(),
-            patience: self.operations.iter().filter_map(Operation::patience).min(),
-            done: Box::new(move |answer| self.distribute(&session, answer, echo, start)),
+            patience,
+            done,
         }
     }
 
@@ -122,6 +132,35 @@ impl Batch {
             let outcome = outcome.map(|(_, outcome)| outcome);
             operation.answer(&session.server, outcome, success, start.into_std());
         }
+    }
+
+    /// Answers the releases that plain commands have settled, and sends the rest to the script.
+    fn follow_up(self, session: &Arc<Session>, answer: Result<Answer, StoreError>, start: Instant) {
+        let (server, plain) = (&session.server, &session.server.plain_releases);
+        let replies = match answer.map(|answer| answer.value) {
+            Ok(Value::Array(replies)) => replies,
+            Ok(_) => unreachable!("commands are answered with an array"),
+            Err(error) => return self.fail(session, &error, start),
+        };
+        let progress = plain.read(&replies, self.operations.len());
+        // By `was_held`.
+        let mut unsettled: [Option<Self>; 2] = [None, None];
+        for (release, progress) in self.operations.into_iter().zip(progress) {
+            if !progress.needs_script {
+                let outcome = (!progress.was_held).then_some(&Outcome::Gone);
+                release.answer(server, outcome, Ok(0), start.into_std());
+                continue;
+            }
+            plain.note_contention(release.key());
+            let batch_key = self.common.after_plain(progress.was_held);
+            match &mut unsettled[usize::from(progress.was_held)] {
+                Some(batch) => batch.push(release),
+                none => *none = Some(Self::new(batch_key, release)),
+            }
+        }
+        let into_call = |batch: Self| batch.into_call(session, start);
+        let calls = unsettled.into_iter().flatten().map(into_call);
+        session.send_behind(calls.collect(), start);
     }
 
     fn fail(self, session: &Arc<Session>, error: &StoreError, start: Instant) {

@@ -1,6 +1,7 @@
 //! What the operations of one script call must have in common. See `lua/context.lua`.
 
 use super::operation::Operation;
+use super::plain_release::PLAIN_RELEASES_PER_CALL;
 use super::scripts::{ACQUIRE, RELEASE, RENEW};
 use super::topology::Script;
 use crate::rules::lease::whole_millis;
@@ -15,6 +16,7 @@ const REPEATED_KEY: u8 = b'r';
 /// Releases go first, so that acquires find their keys free.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum OperationKind {
+    PlainRelease,
     Release,
     Acquire,
     Renew,
@@ -34,10 +36,13 @@ pub(super) struct BatchKey {
     raises_stamp: bool,
 }
 
+fn flag(is_set: bool, letter: u8) -> u8 {
+    if is_set { letter } else { 0 }
+}
+
 impl BatchKey {
     /// `is_repeat` says that an earlier operation that is sent with it acquires the same key.
     pub fn of(operation: &Operation, slot: u16, is_repeat: bool) -> Self {
-        let flag = |is_set: bool, letter: u8| if is_set { letter } else { 0 };
         let (operation_kind, ttl, flags) = match operation {
             Operation::Acquire(attempt, ..) => {
                 let flags = [
@@ -64,6 +69,23 @@ impl BatchKey {
         }
     }
 
+    /// For a release that [suits](super::plain_release::PlainReleases::suit) plain commands.
+    pub fn plain(self) -> Self {
+        Self {
+            operation: OperationKind::PlainRelease,
+            ..self
+        }
+    }
+
+    /// For the script that follows those commands, which may have removed the holder.
+    pub fn after_plain(self, was_held: bool) -> Self {
+        Self {
+            operation: OperationKind::Release,
+            flags: [flag(was_held, b'f'), 0, 0],
+            ..self
+        }
+    }
+
     pub fn flags(self) -> impl Iterator<Item = u8> {
         self.flags
             .into_iter()
@@ -73,7 +95,7 @@ impl BatchKey {
 
     pub fn script(self) -> &'static Script {
         match self.operation {
-            OperationKind::Release => &RELEASE,
+            OperationKind::PlainRelease | OperationKind::Release => &RELEASE,
             OperationKind::Acquire => &ACQUIRE,
             OperationKind::Renew => &RENEW,
         }
@@ -96,6 +118,7 @@ impl BatchKey {
         match (self.operation, self.kind) {
             // A check can wait for a slot that is being moved, but a lease cannot.
             _ if is_cluster && self.touches_only_its_keys() && self.ttl_ms > 0 => 1,
+            (OperationKind::PlainRelease, _) => PLAIN_RELEASES_PER_CALL,
             (OperationKind::Renew, Kind::Mutex) if self.extra == 0 => RENEWALS_PER_BATCH,
             (_, Kind::Mutex) if !self.flags.contains(&REPEATED_KEY) => MUTEXES_PER_CALL,
             _ => OTHERS_PER_CALL,

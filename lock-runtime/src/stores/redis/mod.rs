@@ -2,7 +2,8 @@
 //!
 //! Each request becomes an [`operation`]. A [`batcher`] gathers those that are ready, and [`packing`]
 //! sorts them into batches that have a [`batch_key`] in common. One of the [`scripts`] performs each
-//! [`batch`], on the server that the [`topology`] finds. Waiters hear of changes through [`wakeups`].
+//! [`batch`], unless it is a [`plain_release`], on the server that the [`topology`] finds. Waiters hear
+//! of changes through [`wakeups`].
 
 mod admin;
 mod batch;
@@ -15,6 +16,7 @@ mod names;
 mod notices;
 mod operation;
 mod packing;
+mod plain_release;
 mod redisson_waits;
 mod round_trip;
 mod scripts;

@@ -93,7 +93,9 @@ impl Names {
 
     pub fn redisson_channels(&self, name: &str) -> Vec<Vec<u8>> {
         let key = self.key(name);
-        REDISSON_CHANNELS.map(|start| derived(start, &key)).into()
+        REDISSON_CHANNELS
+            .map(|start| derived(start, &key).concat())
+            .into()
     }
 
     /// A `SCAN` pattern for the locks whose name starts with this literal text.
@@ -108,12 +110,12 @@ impl Names {
     }
 }
 
-/// A name that Redisson derives from a key. The braces put it in the key's slot.
-pub(super) fn derived(start: &str, key: &[u8]) -> Vec<u8> {
+/// The parts of a name that Redisson derives from a key. The braces put it in the key's slot.
+pub(super) fn derived<'a>(start: &'a str, key: &'a [u8]) -> [&'a [u8]; 4] {
     if key.contains(&b'{') {
-        [start.as_bytes(), key].concat()
+        [start.as_bytes(), b"", key, b""]
     } else {
-        [start.as_bytes(), b"{", key, b"}"].concat()
+        [start.as_bytes(), b"{", key, b"}"]
     }
 }
 

@@ -25,7 +25,7 @@ pub(super) fn pack(
     start: Instant,
 ) -> Vec<Call> {
     operations.retain(|operation| !operation.is_abandoned());
-    let batches = into_batches(&session.server, operations, sharding);
+    let batches = into_batches(&session.server, operations, sharding, start);
     let into_call = |batch: Batch| Call {
         sharding,
         ..batch.into_call(session, start)
@@ -34,7 +34,12 @@ pub(super) fn pack(
 }
 
 /// Acquires of one key keep their order, which a fair lock depends on.
-fn into_batches(server: &Server, operations: Vec<Operation>, sharding: Sharding) -> Vec<Batch> {
+fn into_batches(
+    server: &Server,
+    operations: Vec<Operation>,
+    sharding: Sharding,
+    now: Instant,
+) -> Vec<Batch> {
     let has_room = |batch: &Batch| {
         sharding.lets_locks_share_a_script() && batch.has_room(sharding.uses_slots())
     };
@@ -58,11 +63,14 @@ fn into_batches(server: &Server, operations: Vec<Operation>, sharding: Sharding)
             Some(Entry::Occupied(entry)) => Some(*entry.get()),
             _ => None,
         };
-        let batch_key = BatchKey::of(
+        let mut batch_key = BatchKey::of(
             &operation,
             server.names.slot(operation.key()),
             earliest.is_some(),
         );
+        if (server.plain_releases).suit(&operation, sharding, now.into_std()) {
+            batch_key = batch_key.plain();
+        }
         let index = by_batch_key.entry(batch_key).or_insert(batches.len());
         match batches.get_mut(*index) {
             Some(batch) if Some(*index) >= earliest && has_room(batch) => {

@@ -29,9 +29,8 @@ pub(super) static ACQUIRE: Lazy<Script> = script!(
 );
 pub(super) static RELEASE: Lazy<Script> = script!(
     "context",
-    "channels",
-    "quick_release",
     "stamp",
+    "channels",
     "operations",
     "holders",
     "queue",

@@ -9,6 +9,7 @@ use super::lasting_errors::LastingErrors;
 use super::names::{self, Names};
 use super::notices::{Notice, Notices};
 use super::operation::Operation;
+use super::plain_release::PlainReleases;
 use super::redisson_waits::RedissonWaits;
 use super::topology::Topology;
 use super::wakeups::Wakeups;
@@ -20,6 +21,7 @@ pub(super) struct Server {
     pub names: Names,
     pub lasting_errors: LastingErrors,
     pub notices: Arc<Notices>,
+    pub plain_releases: PlainReleases,
     wakeups: Wakeups,
     behind_redisson: RedissonWaits,
 }
@@ -36,6 +38,7 @@ impl Server {
                 &notices,
             ),
             notices,
+            plain_releases: PlainReleases::new(),
             topology,
             identity: Arc::clone(identity),
             names,
@@ -104,6 +107,7 @@ impl Server {
     /// Also arranges wake-ups, if the attempt waits. `field` is empty if nobody holds the lock.
     pub fn refusal(&self, attempt: &Attempt, field: &str, retry_in: Duration) -> Refusal {
         let Acquisition { key, id, .. } = &attempt.acquisition;
+        self.plain_releases.note_contention(key);
         // The holder probably runs the same code, and renews for as long as was asked here.
         (self.topology.restart_delay).note_lease(attempt.ttl.max(retry_in));
         let holder = (!field.is_empty()).then(|| names::holder(field.to_owned()));

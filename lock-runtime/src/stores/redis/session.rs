@@ -8,7 +8,9 @@ use tokio::time::Instant;
 use super::Server;
 use super::names::Echo;
 use super::scripts::{Outcome, ScriptReply};
-use super::topology::{Answer, Call, Connections, Script, Sharding, explain, is_cross_slot};
+use super::topology::{
+    Answer, Call, CallBody, Connections, Script, Sharding, explain, is_cross_slot,
+};
 use super::wire::Cmd;
 use crate::store::StoreError;
 
@@ -38,8 +40,7 @@ impl Session {
         let call = Call {
             slot,
             sharding,
-            script,
-            command,
+            body: CallBody::Script(script, command),
             confirm: false,
             patience: None,
             done: Box::new(move |answer| drop(responder.send(answer))),

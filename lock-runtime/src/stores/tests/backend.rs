@@ -132,10 +132,7 @@ impl Backend {
             timeout,
             ..Settings::default()
         };
-        let open = |url: String| -> SharedStore {
-            let topology = Topology::open(&url, PREFIX, settings.clone(), Arc::clone(&identity));
-            Arc::new(RedisStore::new(topology.unwrap(), PREFIX, &identity))
-        };
+        let open = |url: String| redis_store(&url, &settings, &identity);
         let mut nodes = Vec::new();
         let store = match self {
             Self::Memory(server, _) => server.connect(&identity),
@@ -161,6 +158,11 @@ impl Backend {
     }
 }
 
+fn redis_store(url: &str, settings: &Settings, identity: &Arc<Identity>) -> SharedStore {
+    let topology = Topology::open(url, PREFIX, settings.clone(), Arc::clone(identity));
+    Arc::new(RedisStore::new(topology.unwrap(), PREFIX, identity))
+}
+
 pub struct Client {
     pub store: SharedStore,
     pub identity: Arc<Identity>,
@@ -169,6 +171,17 @@ pub struct Client {
 }
 
 impl Client {
+    /// For a Redis deployment that is no [`Backend`].
+    #[cfg(feature = "cluster")]
+    pub fn of_url(url: &str) -> Self {
+        let identity = Identity::new(1, "client".into());
+        Self {
+            store: redis_store(url, &Settings::default(), &identity),
+            identity,
+            nodes: Vec::new(),
+        }
+    }
+
     pub fn try_send<T>(&self, request: impl Request<T>) -> Result<T, StoreError> {
         background::block_on(async {
             let answer = request.start(&self.store).await;
@@ -267,6 +280,7 @@ impl Acquisition {
             tombstone: false,
             value: None,
             ticket: None,
+            is_brief: true,
         }
     }
 }

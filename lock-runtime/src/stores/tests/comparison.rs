@@ -121,6 +121,7 @@ fn generate(seed: u64, key: &str) -> Vec<Step> {
             40..60 => {
                 let mut release = acquisition.release();
                 release.tombstone = rng.u8(..4) == 0;
+                release.is_brief = rng.bool();
                 release.done_for = (rng.u8(..5) == 0).then(|| pick(&mut rng, &DONE_FOR));
                 match takeover {
                     Some(Takeover::Resume(_)) if rng.bool() => {

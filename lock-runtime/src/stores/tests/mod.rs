@@ -4,5 +4,6 @@ mod backend;
 mod comparison;
 mod database;
 mod laws;
+mod plain_release;
 mod redis;
 mod scene;

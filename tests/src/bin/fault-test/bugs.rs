@@ -1,4 +1,4 @@
-//! Bugs that the checker must catch, planted from outside the library: in the scripts as they pass
+//! Bugs that the checker must catch, planted from outside the library: in the requests as they pass
 //! through a proxy, or in the worker.
 
 use lock_tests::Request;
@@ -84,7 +84,9 @@ impl Bug {
             }
             _ => return,
         };
-        if request[0] == b"EVAL" {
+        if self == Self::ReleaseWithoutOwnerCheck && request[0] == b"HDEL" {
+            *request = vec![b"DEL".into(), request[1].clone()];
+        } else if request[0] == b"EVAL" {
             let prelude = format!(
                 "local real = redis
                  local function buggy(call) return function(name, ...)

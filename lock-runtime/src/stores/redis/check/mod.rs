@@ -102,10 +102,10 @@ async fn examine(topology: &Topology, node: &Node) -> Result<Report, StoreError>
     let mut probes = commands::probes(&key);
     probes.extend([
         command("WAIT 0 1", &key),
-        command("EXISTS K", &derived("", &key)),
+        command("EXISTS K", &derived("", &key).concat()),
         command("PUBLISH K 0", &key),
-        command("PUBLISH K 0", &derived(REDISSON_CHANNELS[0], &key)),
-        command("PUBLISH K 0", &derived(REDISSON_CHANNELS[1], &key)),
+        command("PUBLISH K 0", &derived(REDISSON_CHANNELS[0], &key).concat()),
+        command("PUBLISH K 0", &derived(REDISSON_CHANNELS[1], &key).concat()),
         command("SUBSCRIBE K", &key),
     ]);
     let handshake = topology.timed_handshake(node, &probes).await?;

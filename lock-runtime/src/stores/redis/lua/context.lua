@@ -20,7 +20,7 @@
 -- lock that was not a plain success. If all were, it is that first text alone.
 --
 -- Lua makes a script's functions anew at each call, which costs more than a few commands do. So
--- the `quick` files settle the usual case, a mutex that nobody else wants, before they are reached.
+-- the `quick` files settle the usual case, a mutex that nobody else wants, before those are reached.
 -- The functions that those need use no outer local, each of which would be another allocation.
 
 local KEYS, ARGV, call, try = KEYS, ARGV, redis.call, redis.pcall

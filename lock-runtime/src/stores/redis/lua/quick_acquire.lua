@@ -3,12 +3,12 @@
 
 if ARGV[3] == 'mutex' and (ARGV[5] == 'q' or ARGV[5] == '') then
   local count, ttl = #ARGV - 5, ARGV[4]
-  local names = {}
+  -- Has room for one lock, since growing a table is slow.
+  local names = { own .. 'restarted', '', '', '' }
   for i = 1, count do
-    local key, last = KEYS[i], #names
-    names[last + 1], names[last + 2], names[last + 3] = key, own .. 'waiters:' .. key, own .. 'leases:' .. key
+    local key = KEYS[i]
+    names[3 * i - 1], names[3 * i], names[3 * i + 1] = key, own .. 'waiters:' .. key, own .. 'leases:' .. key
   end
-  names[#names + 1] = own .. 'restarted'
   local is_stamped, new_stamp = false, nil
   if try('EXISTS', unpack(names)) == 0 then
     is_stamped, new_stamp = pcall(next_stamp, own .. 'stamp')

@@ -1,6 +1,7 @@
 -- Gives up holds, or places in the queue. The TTL is that of a done marker to leave, or 0.
 --
 -- Flags  b: leave a tombstone, which refuses an attempt that may still arrive
+--        f: finish what `plain_release.rs` began. It has removed the holder, or may have
 --        n: do not wake Redisson's waiters
 --        v: the extra argument is a value for the done marker
 --        g: give the lock back to the ticket that it resumed. The extra argument is empty
@@ -10,6 +11,7 @@ local TOMBSTONE_TTL = '10000'
 
 local kind, done_ttl = ARGV[3], ARGV[4]
 local leaves_tombstone = find(ARGV[5], 'b')
+local follows_plain = find(ARGV[5], 'f')
 local wakes_redisson = not find(ARGV[5], 'n')
 local extra_flag = string.match(ARGV[5], '[vgt]')
 
@@ -40,6 +42,20 @@ local function mark_done(key, field, value, was_held)
   end
 end
 
+local function wake(key, was_held, is_free, is_queued)
+  -- Plain commands may have freed it, in this release or in an earlier try that was cut short.
+  is_free = is_free or kind == 'mutex' and call('EXISTS', key) == 0
+  -- If Redisson has come in since, our first waiter has to start listening for its release.
+  if follows_plain and not is_free and is_queued and front(key) then
+    notify(front(key))
+  end
+  local was_freed = is_free or follows_plain
+  local is_awaited = (was_held or was_freed) and wakes_redisson and announce(key, kind, was_freed)
+  if is_awaited or is_queued then
+    offer(key, is_awaited, is_queued)
+  end
+end
+
 local function release(key, field, extra)
   local is_restored = extra_flag == 'g' and restore_ticket(key, field)
   -- A shared lock keeps an expired holder's field until someone sweeps it.
@@ -63,11 +79,8 @@ local function release(key, field, extra)
     call('HSET', own .. 'waiters:' .. key, 'barred', '1')
     keep_at_least(own .. 'waiters:' .. key, TOMBSTONE_TTL)
   end
-  local is_awaited = (was_held or had_ticket) and wakes_redisson and announce(key, kind, is_free or had_ticket)
-  if is_awaited or is_queued then
-    offer(key, is_awaited, is_queued)
-  end
-  return (has_expired or not (was_held or is_restored)) and { 'gone' }
+  wake(key, was_held, is_free or had_ticket, is_queued)
+  return (has_expired or not (was_held or follows_plain or is_restored)) and { 'gone' }
 end
 
 return perform(release, count_locks('[vgt]'))

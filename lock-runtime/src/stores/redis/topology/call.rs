@@ -34,14 +34,21 @@ pub(crate) struct Call {
     pub slot: u16,
     /// What its keys were named and grouped for.
     pub sharding: Sharding,
-    pub script: &'static Script,
-    /// Started with [`Script::command`].
-    pub command: Cmd,
+    pub body: CallBody,
     /// It grants, renews or marks done, so replicas must confirm it.
     pub confirm: bool,
     /// If it is unanswered after this long, later calls use a new connection.
     pub patience: Option<Duration>,
-    pub done: Box<dyn FnOnce(Result<Answer, StoreError>) + Send>,
+    pub done: Done,
+}
+
+pub(crate) type Done = Box<dyn FnOnce(Result<Answer, StoreError>) + Send>;
+
+pub(crate) enum CallBody {
+    /// The command is started with [`Script::command`].
+    Script(&'static Script, Cmd),
+    /// Answered with an array of their replies. Errors are among those, and redirect nothing.
+    Commands(Vec<Cmd>),
 }
 
 pub(crate) struct Answer {

@@ -13,7 +13,7 @@ use super::connection::Connection;
 use super::explain::says_replica;
 use super::replica_queries::{FirstReplies, ReplicaQueries};
 use super::routed_call::RoutedCall;
-use super::{Address, Answer, Call, Connections, Node, Topology, error_text, explain};
+use super::{Address, Answer, Call, CallBody, Connections, Node, Topology, error_text, explain};
 use crate::store::StoreError;
 use crate::stores::redis::wire::{ServerError, Value};
 
@@ -181,7 +181,7 @@ impl<'a> Dispatch<'a> {
                     }
                     None => routed_call.fail(&explain(&error_text(&error))),
                 }
-            } else if is_confirmed || !is_checked(&routed_call.call) {
+            } else if is_confirmed || !is_checked(&routed_call.call) || is_turned_away(&value) {
                 let unconfirmed = None;
                 (routed_call.call.done)(Ok(Answer { value, unconfirmed }));
             } else {
@@ -268,8 +268,9 @@ impl<'a> Dispatch<'a> {
         let target = || redirection_target(&connection.node.address, error);
         match error.code() {
             "NOSCRIPT" => {
-                let call = &mut routed_call.call;
-                call.script.add_source(&mut call.command);
+                if let CallBody::Script(script, command) = &mut routed_call.call.body {
+                    script.add_source(command);
+                }
                 soon
             }
             "MOVED" if topology.is_cluster() => {
@@ -333,6 +334,15 @@ impl<'a> Dispatch<'a> {
             (call.done)(unconfirmed.map(|unconfirmed| Answer { value, unconfirmed }));
         }
     }
+}
+
+/// Whether plain commands have reached a node that will not serve them. The script that follows is
+/// redirected, and confirmed where it runs.
+fn is_turned_away(replies: &Value) -> bool {
+    let Value::Array(replies) = replies else {
+        return false;
+    };
+    matches!(replies.first(), Some(Value::ServerError(error)) if matches!(error.code(), "MOVED" | "NOAUTH"))
 }
 
 /// Reads the `3999 10.0.0.1:6381` of a `MOVED` or an `ASK`.

@@ -44,7 +44,7 @@ use super::names::{OWN_MARK, Text};
 use crate::store::{Identity, StoreError};
 
 pub(crate) use crate::stores::common::{Address, Credentials, RestartDelay, Settings, Stream};
-pub(crate) use call::{Answer, Call, Script};
+pub(crate) use call::{Answer, Call, CallBody, Done, Script};
 pub(crate) use connections::Connections;
 pub(crate) use connector::Connector;
 pub(crate) use control::ControlConnection;

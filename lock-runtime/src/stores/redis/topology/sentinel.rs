@@ -11,8 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::explain::parse;
-use super::routes::ONLY_SLOT;
-use super::routes::Shard;
+use super::routes::{ONLY_SLOT, Shard};
 use super::sentinel_groups::{FirstChoice, Listed, Membership};
 use super::{Address, Connector, ControlConnection, Routes, error_text};
 use crate::store::{Identity, Severity, StoreError};
