@@ -1,11 +1,12 @@
 //! The series reported through the `metrics` facade.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use metrics::{Gauge, Unit, counter, gauge, histogram};
+use metrics::{Gauge, Key, Label, Level, Metadata, Unit, counter, gauge, with_recorder};
 
 use super::{Outcome, Site};
 use crate::error::LostReason;
@@ -17,6 +18,8 @@ const ACQUISITIONS: &str = "redis_lock_acquisitions";
 const RENEWALS: &str = "redis_lock_renewals";
 const RENEW_FAILURES: &str = "redis_lock_renew_failures";
 const LOSSES: &str = "redis_lock_losses";
+
+static METADATA: Metadata = Metadata::new(module_path!(), Level::INFO, Some(module_path!()));
 
 /// In the order of [`Outcome`].
 const OUTCOMES: [&str; 7] = [
@@ -42,32 +45,62 @@ fn describe() {
     metrics::describe_counter!(LOSSES, "Locks that ended before their holder was done.");
 }
 
-/// The site's `lock_name`. Its first use on a thread also starts the series that alerts are on,
-/// because Prometheus sees an increase only in a series that it has already seen at zero.
+/// One site's `lock_name`, and the series that every request touches. Making those anew would cost
+/// more than recording does, even with no recorder.
+struct Series {
+    name: Arc<str>,
+    wait: Key,
+    hold: Key,
+    acquisitions: [Key; OUTCOMES.len()],
+}
+
+impl Series {
+    /// Also starts the series that alerts are on, because Prometheus sees an increase only in a
+    /// series that it has already seen at zero.
+    fn new(site: Site) -> Self {
+        let name = Arc::<str>::from(site.to_string());
+        describe();
+        for series in [RENEWALS, RENEW_FAILURES] {
+            counter!(series, "lock_name" => name.clone()).increment(0);
+        }
+        for reason in REASONS {
+            counter!(LOSSES, "lock_name" => name.clone(), "reason" => reason).increment(0);
+        }
+        let label = || Label::new("lock_name", name.clone());
+        let with_outcome = |outcome| vec![label(), Label::new("outcome", outcome)];
+        Self {
+            wait: Key::from_parts(WAIT, vec![label()]),
+            hold: Key::from_parts(HOLD, vec![label()]),
+            acquisitions: OUTCOMES.map(|it| Key::from_parts(ACQUISITIONS, with_outcome(it))),
+            name,
+        }
+    }
+
+    fn of(site: Site) -> Rc<Self> {
+        thread_local! {
+            static BY_SITE: RefCell<HashMap<Site, Rc<Series>>> = RefCell::default();
+        }
+        // A guard may be dropped while its thread's locals are being destroyed.
+        if let Ok(Some(series)) = BY_SITE.try_with(|all| all.borrow().get(&site).cloned()) {
+            return series;
+        }
+        let series = Rc::new(Self::new(site));
+        let _ = BY_SITE.try_with(|all| all.borrow_mut().insert(site, Rc::clone(&series)));
+        series
+    }
+}
+
 fn name_of(site: Site) -> Arc<str> {
-    thread_local! {
-        static NAMES: RefCell<HashMap<Site, Arc<str>>> = RefCell::default();
-    }
-    // A guard may be dropped while its thread's locals are being destroyed.
-    if let Ok(Some(name)) = NAMES.try_with(|names| names.borrow().get(&site).cloned()) {
-        return name;
-    }
-    let name = Arc::<str>::from(site.to_string());
-    let _ = NAMES.try_with(|names| names.borrow_mut().insert(site, name.clone()));
-    describe();
-    for series in [RENEWALS, RENEW_FAILURES] {
-        counter!(series, "lock_name" => name.clone()).increment(0);
-    }
-    for reason in REASONS {
-        counter!(LOSSES, "lock_name" => name.clone(), "reason" => reason).increment(0);
-    }
-    name
+    Arc::clone(&Series::of(site).name)
 }
 
 pub(super) fn waited(site: Site, outcome: Outcome, duration: Duration) {
-    let (name, outcome) = (name_of(site), OUTCOMES[outcome as usize]);
-    histogram!(WAIT, "lock_name" => name.clone()).record(duration);
-    counter!(ACQUISITIONS, "lock_name" => name, "outcome" => outcome).increment(1);
+    let series = Series::of(site);
+    let acquisitions = &series.acquisitions[outcome as usize];
+    with_recorder(|recorder| {
+        (recorder.register_histogram(&series.wait, &METADATA)).record(duration);
+        (recorder.register_counter(acquisitions, &METADATA)).increment(1);
+    });
 }
 
 /// Counts in the gauge of waiters until it is dropped.
@@ -88,7 +121,8 @@ impl Drop for CountedWaiter {
 }
 
 pub(super) fn held(site: Site, duration: Duration) {
-    histogram!(HOLD, "lock_name" => name_of(site)).record(duration);
+    let series = Series::of(site);
+    with_recorder(|recorder| recorder.register_histogram(&series.hold, &METADATA)).record(duration);
 }
 
 pub(super) fn renewed(site: Site) {
