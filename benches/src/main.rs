@@ -35,10 +35,10 @@ struct Options {
     /// Libraries, with commas between them [default: all]
     #[arg(long, value_delimiter = ',', value_parser = LIBRARIES)]
     contenders: Vec<String>,
-    /// How many turns each contender gets [default: 3 to 15, by row, and 3 for a peer far behind]
+    /// How many rounds each contender gets [default: 3 to 15, by row, and 3 for a peer far behind]
     #[arg(long)]
     rounds: Option<NonZeroUsize>,
-    /// The measured time of one turn
+    /// The measured time of one round. On Redis with no contention, it is cut into three turns
     #[arg(long, default_value = "600")]
     round_ms: NonZeroU64,
     /// The longest that a new JVM works, before it is measured, for its JIT compiler to settle

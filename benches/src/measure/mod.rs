@@ -26,6 +26,9 @@ pub use servers::{Servers, describe as describe_servers};
 
 /// After this many rounds, a peer that is far behind gets no more.
 const FEWEST_ROUNDS: usize = 3;
+/// A shared machine's speed can double from one second to the next. Where that sets the pace, each
+/// round is cut into this many turns, so that every contender gets its share of both speeds.
+const SLICES: u8 = 3;
 /// A peer is far behind if its best round is under this share of another peer's median.
 const FAR_BEHIND: f64 = 0.8;
 
@@ -52,6 +55,12 @@ impl Series {
 
     pub fn spread(&self, measure: Measure) -> f64 {
         spread(self.figures(measure))
+    }
+
+    /// The standard error of the median, as a share of it.
+    pub fn error(&self, measure: Measure) -> f64 {
+        // For a normal distribution: 1.253 standard deviations, of which the spread is 0.6745.
+        1.253 / 0.6745 * self.spread(measure) / (self.rounds.len() as f64).sqrt()
     }
 
     pub fn figures(&self, measure: Measure) -> impl Iterator<Item = f64> {
@@ -98,13 +107,19 @@ impl Bench {
             }
             entrants.extend(self.try_out(row, contender, servers)?);
         }
-        for done in 0..self.rounds.unwrap_or(row.rounds) {
-            let everyone = self.rounds.is_some() || done < FEWEST_ROUNDS;
+        let slices = if row.is_bound_by_processor() {
+            SLICES
+        } else {
+            1
+        };
+        let length = self.round_length / u32::from(slices);
+        for done in 0..self.rounds.unwrap_or(row.rounds) * usize::from(slices) {
+            let everyone = self.rounds.is_some() || done < FEWEST_ROUNDS * usize::from(slices);
             let takes_turn = |entrant: &Entrant<'_>| everyone || entrant.can_matter(row, &entrants);
             let turns: Vec<_> = entrants.iter().map(takes_turn).collect();
             for (entrant, takes_turn) in entrants.iter_mut().zip(turns) {
                 if takes_turn {
-                    let figures = self.round(entrant, servers, self.round_length)?;
+                    let figures = self.round(entrant, servers, length)?;
                     entrant.series.rounds.push(figures);
                 }
             }

@@ -253,6 +253,11 @@ impl Row {
         }
     }
 
+    pub fn is_bound_by_processor(&self) -> bool {
+        let mut contenders = self.contenders.iter();
+        self.topology != Topology::Postgres && contenders.all(|it| !it.work.is_contended())
+    }
+
     pub(super) fn delayed(mut self) -> Self {
         self.delayed = true;
         self.title += ", 1 ms";

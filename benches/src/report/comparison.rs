@@ -25,6 +25,12 @@ impl<'a> Comparison<'a> {
         })
     }
 
+    /// The standard error of the ratio, as a share of it.
+    pub fn error(&self) -> String {
+        let [ours, other] = [self.ours, self.other].map(|it| it.error(self.target.measure));
+        format!("±{:.0}%", ours.hypot(other) * 100.0)
+    }
+
     pub fn finding(&self) -> Finding {
         let Self { ours, other, .. } = self;
         let Target { measure, bound, .. } = *self.target;
@@ -39,7 +45,8 @@ impl<'a> Comparison<'a> {
             Finding::at_least(what, ratio, bound)
         };
         finding.ratio(format!(
-            "{} against {}: {}",
+            "{}; {} against {}: {}",
+            self.error(),
             figure(ours, measure),
             figure(other, measure),
             other.name,

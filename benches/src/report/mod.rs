@@ -86,7 +86,7 @@ impl Section {
         format!(
             "### {} (`{}`)\n\n\
              | Contender | Cycles/s | First ÷ this | p99 wait, ms | Jain | Client µs/cycle \
-             | Server µs/cycle | Rounds | Spread of {} | Cores used | Overlaps | Errors |\n\
+             | Server µs/cycle | Turns | Spread of {} | Cores used | Overlaps | Errors |\n\
              |---|{}\n{}\n\n",
             self.title,
             self.name,

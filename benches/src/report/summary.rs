@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::{Comparison, Section, figure, number, spread};
+use super::{Comparison, Section, figure, number};
 use crate::measure::Series;
 use crate::plan::Measure::{self, ClientCpu, ServerCpu, WaitP99};
 
@@ -25,13 +25,13 @@ pub fn table(setting: &str, sections: &[Section]) -> String {
             };
             let _ = writeln!(
                 text,
-                "| {} | {} {} | {} ({}) | {}x | {} {} | {} |",
+                "| {} | {} | {} ({}) | {}x {} | {} {} | {} |",
                 work,
                 with_unit(ours, measure),
-                spread(ours, measure),
                 with_unit(other, measure),
                 other.name,
                 number(finding.value),
+                comparison.error(),
                 finding.target(),
                 finding.verdict(),
                 processor_time(section, &comparison),
