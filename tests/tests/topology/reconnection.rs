@@ -149,7 +149,7 @@ async fn a_sound_connection_is_kept_through_a_pause() {
     };
     cycle(&client, "a").await;
     let before = lock_connections();
-    assert!(!before.is_empty());
+    assert_ne!(before.len(), 0);
     tokio::time::sleep(QUIET).await;
     cycle(&client, "a").await;
     assert!(lock_connections().iter().all(|id| before.contains(id)));

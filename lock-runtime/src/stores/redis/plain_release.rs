@@ -15,7 +15,7 @@ use super::names::{Names, REDISSON_CHANNELS, Text, derived};
 use super::operation::Operation;
 use super::topology::{Sharding, error_text, explain, is_refusal};
 use super::wire::{Cmd, Value};
-use crate::store::{BRIEF_HOLD, Kind};
+use crate::store::{BRIEF_HOLD, Kind, Severity};
 
 /// One `EXISTS` serves this many. More would send more innocent releases on to the script.
 pub(super) const PLAIN_RELEASES_PER_CALL: usize = 16;
@@ -123,7 +123,10 @@ fn may_have_removed(reply: &Value) -> bool {
     match reply {
         Value::Int(removed) => *removed > 0,
         Value::ServerError(error) if matches!(error.code(), "ASK" | "WRONGTYPE") => false,
-        Value::ServerError(error) => explain(&error_text(error)).may_have_run,
+        Value::ServerError(error) => {
+            let error = explain(&error_text(error));
+            error.may_have_run && error.severity == Severity::Transient
+        }
         _ => true,
     }
 }

@@ -175,8 +175,12 @@ impl Client {
     #[cfg(feature = "cluster")]
     pub fn of_url(url: &str) -> Self {
         let identity = Identity::new(1, "client".into());
+        let settings = Settings {
+            timeout: PATIENCE,
+            ..Settings::default()
+        };
         Self {
-            store: redis_store(url, &Settings::default(), &identity),
+            store: redis_store(url, &settings, &identity),
             identity,
             nodes: Vec::new(),
         }

@@ -149,8 +149,21 @@ fn a_removal_that_a_proxy_answers_with_an_error_is_not_taken_for_a_loss() {
             request.splice(..1, ["EVAL", script, "1"].map(Vec::from));
         }
     });
-    assert!(scene.holder.send(scene.hold("key").release()));
+    assert_eq!(scene.release(scene.hold("key").release()), sent(1, 1));
     assert!(!scene.server().exists("lock:key"));
+}
+
+#[test]
+fn a_loss_is_reported_behind_a_proxy_that_refuses_the_removal() {
+    let scene = Scene::new();
+    scene.proxy().rewrite(|request| {
+        if request[0] == b"HDEL" {
+            request[0] = b"UNSUPPORTED".into();
+        }
+    });
+    let held = scene.hold("key");
+    scene.server().run(("DEL", "lock:key"));
+    assert!(!scene.holder.send(held.release()));
 }
 
 #[test]
@@ -191,10 +204,19 @@ fn a_release_that_was_cut_short_wakes_redisson_when_it_is_repeated() {
     let scene = Scene::new();
     let (held, mut listener) = (scene.hold("key"), scene.listen("key"));
     scene.server().run(("DEL", "lock:key"));
-    scene.holder.send(Release {
+    assert!(!scene.holder.send(Release {
         is_brief: false,
         ..held.release()
-    });
+    }));
+    // The subscriber may be one of our own waiters, so a release that held nothing holds up nobody.
+    assert_eq!(
+        scene
+            .server()
+            .keys()
+            .iter()
+            .find(|key| key.contains("waiters")),
+        None
+    );
     listener.recv_response().expect("it is woken");
 }
 
@@ -204,7 +226,9 @@ fn a_release_that_reaches_a_demoted_primary_goes_on_to_its_successor() {
     let cluster = lock_tests::Cluster::start(1);
     let client = Client::of_url(&cluster.url());
     let held = client.hold("key", Kind::Mutex, HOUR);
-    let successor = cluster.fail_over(cluster.owner("lock:key"));
+    let primary = cluster.owner("lock:key");
+    let successor = cluster.fail_over(primary);
+    eventually_blocking("it is demoted", || !primary.is_primary());
     assert!(client.send(held.release()));
     assert!(!successor.exists("lock:key"));
 }

@@ -43,14 +43,18 @@ local function mark_done(key, field, value, was_held)
 end
 
 local function wake(key, was_held, is_free, is_queued)
-  -- Plain commands may have freed it, in this release or in an earlier try that was cut short.
-  is_free = is_free or kind == 'mutex' and call('EXISTS', key) == 0
+  local is_vacant = is_free or kind == 'mutex' and call('EXISTS', key) == 0
+  local is_awaited = false
+  if wakes_redisson and (was_held or is_free or follows_plain) then
+    is_awaited = announce(key, kind, is_free or follows_plain)
+  elseif wakes_redisson and is_vacant then
+    -- An earlier try may have been cut off between its plain `HDEL` and its `PUBLISH`.
+    announce(key, kind, true)
+  end
   -- If Redisson has come in since, our first waiter has to start listening for its release.
-  if follows_plain and not is_free and is_queued and front(key) then
+  if follows_plain and not is_vacant and is_queued and front(key) then
     notify(front(key))
   end
-  local was_freed = is_free or follows_plain
-  local is_awaited = (was_held or was_freed) and wakes_redisson and announce(key, kind, was_freed)
   if is_awaited or is_queued then
     offer(key, is_awaited, is_queued)
   end

@@ -251,6 +251,14 @@ fn malformed_replies_are_errors() {
 }
 
 #[test]
+fn replies_before_a_malformed_one_are_delivered() {
+    let mut replies = Replies::new(&b":1\r\n:2\r\n$-2\r\n"[..]);
+    let mut next = || ready(replies.next()).unwrap();
+    assert_eq!([next(), next()].map(Result::unwrap), [1, 2].map(Value::Int));
+    assert_eq!(next().unwrap_err().kind(), ErrorKind::InvalidData);
+}
+
+#[test]
 fn a_number_that_is_out_of_range_is_not_read() {
     let number = |bytes| u16::from_value(read(bytes).unwrap());
     assert_eq!(number(b":7\r\n"), Some(7));
