@@ -74,7 +74,8 @@ pub(crate) enum TicketFate {
     /// No caller got the lock. If the acquisition has it, the ticket gets it back for the rest of
     /// its time.
     Restore,
-    /// A caller got the lock. A node of a quorum that took no part in that must drop the ticket.
+    /// A caller got the lock. A node of a quorum that took no part in that must drop the ticket,
+    /// and not let a rival restore it.
     Remove(Who),
 }
 

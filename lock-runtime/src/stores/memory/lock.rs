@@ -273,7 +273,12 @@ impl Lock {
             (Some(TicketFate::Restore), Some(ticket)) if ticket.expires > step.now => {
                 self.insert(*ticket);
             }
-            (Some(TicketFate::Remove(ticket)), _) => drop(self.holders.remove(&ticket)),
+            (Some(TicketFate::Remove(ticket)), _) => {
+                self.holders.remove(&ticket);
+                for rival in self.holders.values_mut() {
+                    (rival.replaced).take_if(|replaced| replaced.party.who == ticket);
+                }
+            }
             _ => {}
         }
         if let Some(done_for) = release.done_for

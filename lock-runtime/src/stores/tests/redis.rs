@@ -6,8 +6,9 @@ use futures_util::future::join_all;
 use lock_tests::eventually_blocking;
 
 use super::backend::{Backend, Client};
+use super::scene::taking_over;
 use crate::env::background;
-use crate::store::{Acquisition, Kind, QUEUE_TTL, Renewal, Verdict};
+use crate::store::{Acquisition, Kind, QUEUE_TTL, Release, Renewal, Takeover, TicketFate, Verdict};
 
 const HOUR: Duration = Duration::from_secs(3600);
 const KINDS: [Kind; 4] = [Kind::Mutex, Kind::Read, Kind::Write, Kind::Semaphore(2)];
@@ -174,5 +175,26 @@ fn a_ready_waiter_must_claim_if_that_was_a_while_ago_or_its_client_has_gone() {
             assert!(ttl <= Some(QUEUE_TTL), "{ttl:?}");
             ttl.is_some()
         });
+    }
+}
+
+/// As on a quorum's node, where a rival's resume came first and lost elsewhere.
+#[test]
+fn a_ticket_that_was_spent_on_other_nodes_is_not_restored() {
+    for backend in [Backend::memory(), Backend::redis()] {
+        let client = backend.client(1);
+        let ticket = (1, client.hold("key", Kind::Mutex, HOUR).id);
+        let [winner, rival, next] = [(); 3].map(|()| Acquisition::fresh("key", Kind::Mutex));
+        client.granted(taking_over(&rival, HOUR, Takeover::Resume(ticket)));
+        for (acquisition, fate) in [
+            (winner, TicketFate::Remove(ticket)),
+            (rival, TicketFate::Restore),
+        ] {
+            client.send(Release {
+                ticket: Some(fate),
+                ..acquisition.release()
+            });
+        }
+        client.granted(next.attempt(HOUR));
     }
 }

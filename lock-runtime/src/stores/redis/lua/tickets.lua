@@ -35,5 +35,13 @@ end
 local function remove_ticket(key, field, ticket_start, kind)
   call('DEL', own .. 'resumed:' .. field)
   local mode, holder = look(key)
-  return mode == kind and starts_with(holder, ticket_start) and leave(key, holder, kind)
+  if mode ~= kind then
+    return false
+  end
+  -- A rival that has resumed it on this node alone would bring it back.
+  local record = own .. 'resumed:' .. holder
+  if starts_with(call('GET', record) or '', ticket_start) then
+    call('DEL', record)
+  end
+  return starts_with(holder, ticket_start) and leave(key, holder, kind)
 end
