@@ -44,6 +44,15 @@ impl Scene {
         proxy
     }
 
+    /// Has this command answered with "unknown command", unless a script calls it.
+    fn refuse(&self, command: &'static str) {
+        self.proxy().rewrite(move |request| {
+            if request[0] == command.as_bytes() {
+                request[0] = b"UNSUPPORTED".into();
+            }
+        });
+    }
+
     fn hold(&self, key: &str) -> Acquisition {
         self.holder.hold(key, Kind::Mutex, HOUR)
     }
@@ -128,11 +137,7 @@ fn our_waiters_stand_back_for_an_unexpected_one_of_redissons() {
 #[test]
 fn behind_a_proxy_that_refuses_publish_the_script_wakes_redisson() {
     let scene = Scene::new();
-    scene.proxy().rewrite(|request| {
-        if request[0] == b"PUBLISH" {
-            request[0] = b"UNSUPPORTED".into();
-        }
-    });
+    scene.refuse("PUBLISH");
     let mut listener = scene.listen("key");
     assert_eq!(scene.release(scene.hold("key").release()), sent(1, 1));
     listener.recv_response().expect("it is woken");
@@ -156,11 +161,7 @@ fn a_removal_that_a_proxy_answers_with_an_error_is_not_taken_for_a_loss() {
 #[test]
 fn a_loss_is_reported_behind_a_proxy_that_refuses_the_removal() {
     let scene = Scene::new();
-    scene.proxy().rewrite(|request| {
-        if request[0] == b"HDEL" {
-            request[0] = b"UNSUPPORTED".into();
-        }
-    });
+    scene.refuse("HDEL");
     let held = scene.hold("key");
     scene.server().run(("DEL", "lock:key"));
     assert!(!scene.holder.send(held.release()));
