@@ -9,6 +9,7 @@ pub mod postgres_probes;
 pub mod probes;
 mod process;
 mod proxy;
+mod ratio;
 mod round;
 mod servers;
 
@@ -22,6 +23,7 @@ use figures::{Figures, spread};
 use jvms::Jvms;
 use process::Driver;
 pub use process::{Language, field};
+pub use ratio::Ratio;
 pub use servers::{Servers, describe as describe_servers};
 
 /// After this many rounds, a peer that is far behind gets no more.
@@ -57,10 +59,8 @@ impl Series {
         spread(self.figures(measure))
     }
 
-    /// The standard error of the median, as a share of it.
-    pub fn error(&self, measure: Measure) -> f64 {
-        // For a normal distribution: 1.253 standard deviations, of which the spread is 0.6745.
-        1.253 / 0.6745 * self.spread(measure) / (self.rounds.len() as f64).sqrt()
+    pub fn ratio_to(&self, other: &Self, measure: Measure) -> Ratio {
+        Ratio::of_turns(self.figures(measure), other.figures(measure))
     }
 
     pub fn figures(&self, measure: Measure) -> impl Iterator<Item = f64> {

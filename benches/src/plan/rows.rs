@@ -108,6 +108,7 @@ fn core() -> Vec<Row> {
             .delayed()
             .target(Rate, BestPeer, 10.0),
         row("steady", arrivals, STEADY)
+            .rounds(15)
             .delayed()
             .target(WaitP99, BestPeer, 0.2),
     ]

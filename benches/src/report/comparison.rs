@@ -1,7 +1,7 @@
 //! The two contenders that a target compares.
 
 use super::{Finding, figure, unit};
-use crate::measure::Series;
+use crate::measure::{Ratio, Series};
 use crate::plan::{Against, Role, Target};
 
 pub struct Comparison<'a> {
@@ -25,10 +25,12 @@ impl<'a> Comparison<'a> {
         })
     }
 
-    /// The standard error of the ratio, as a share of it.
+    fn ratio(&self) -> Ratio {
+        self.ours.ratio_to(self.other, self.target.measure)
+    }
+
     pub fn error(&self) -> String {
-        let [ours, other] = [self.ours, self.other].map(|it| it.error(self.target.measure));
-        format!("±{:.0}%", ours.hypot(other) * 100.0)
+        format!("±{:.0}%", self.ratio().error * 100.0)
     }
 
     pub fn finding(&self) -> Finding {
@@ -38,7 +40,7 @@ impl<'a> Comparison<'a> {
             "" => unit(measure).0.to_owned(),
             how => format!("{}: {}", how.trim_start_matches(", "), unit(measure).0),
         };
-        let ratio = ours.median(measure) / other.median(measure);
+        let ratio = self.ratio().value;
         let finding = if measure.less_is_better() {
             Finding::at_most(what, ratio, bound)
         } else {

@@ -103,7 +103,7 @@ fn line(series: &Series, first: &Series, measure: Measure) -> String {
         "| {} | {} | {} | {} | {} | {} | {} | {} | {}, {} | {} | {} | {} |",
         series.label,
         figure(series, Measure::Rate),
-        number(first.median(Measure::Rate) / series.median(Measure::Rate)),
+        number(first.ratio_to(series, Measure::Rate).value),
         figure(series, Measure::WaitP99),
         figure(series, Measure::Fairness),
         figure(series, Measure::ClientCpu),
