@@ -17,7 +17,9 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::bugs::Bug;
-use crate::history::{Call, DONE_FOR, Event, Hold, LEASE, PLACES, Role, Span, TIMEOUT, Write, now};
+use crate::history::{
+    Call, DONE_FOR, Event, Hold, LEASE, PLACES, Role, Span, TIMEOUT, Time, Write, now,
+};
 
 /// Busy keys, one for each kind of lock. Slots are moved from under them.
 pub const CONTENDED_KEYS: [&str; 6] = ["hot", "long", "account:0", "shared", "places", "fair"];
@@ -140,7 +142,7 @@ impl Worker {
             tokio::select! {
                 biased;
                 outcome = acquire => outcome,
-                never = self.note_arrival(&keys[0], &mut queued), if role == Role::Fair => never,
+                never = self.note_arrival(&keys[0], start, &mut queued), if role == Role::Fair => never,
             }
         };
         let waited = Span { start, end: now() };
@@ -190,9 +192,21 @@ impl Worker {
         }
     }
 
-    /// A second attempt travels behind the first, so its refusal shows that the first has arrived.
-    async fn note_arrival<T>(&self, key: &str, queued: &mut Option<Duration>) -> T {
-        sleep(ms(2)).await;
+    /// Notes a time by which the request that was just made, after `start`, has reached the server.
+    ///
+    /// It is listed as waiting once its first attempt has been answered. A second attempt's refusal
+    /// then shows that the answer was no outage. Alone that would prove nothing: it overtakes an
+    /// attempt that has to be sent again, as after `NOSCRIPT`.
+    async fn note_arrival<T>(&self, key: &str, start: Time, queued: &mut Option<Time>) -> T {
+        let made = start..=now();
+        let is_listed = || {
+            let (now, waits) = (now(), self.client.snapshot().waits);
+            let mut beginnings = waits.iter().map(|it| now.saturating_sub(it.waiting_for));
+            beginnings.any(|beginning| made.contains(&beginning))
+        };
+        while !is_listed() {
+            sleep(ms(2)).await;
+        }
         let second = self.client.lock(key).fair().attempt().await.map(drop);
         if let Err(LockError::Busy { .. }) = second {
             *queued = Some(now());
