@@ -19,7 +19,6 @@ pub(super) static ACQUIRE: Lazy<Script> = script!(
     "context",
     "stamp",
     "quick_acquire",
-    "channels",
     "operations",
     "holders",
     "queue",
@@ -30,7 +29,6 @@ pub(super) static ACQUIRE: Lazy<Script> = script!(
 pub(super) static RELEASE: Lazy<Script> = script!(
     "context",
     "stamp",
-    "channels",
     "operations",
     "holders",
     "queue",
@@ -42,7 +40,6 @@ pub(super) static RENEW: Lazy<Script> = script!(
     "context",
     "stamp",
     "quick_renew",
-    "channels",
     "operations",
     "holders",
     "renew"
@@ -50,7 +47,6 @@ pub(super) static RENEW: Lazy<Script> = script!(
 pub(super) static ADMIN: Lazy<Script> = script!(
     "context",
     "stamp",
-    "channels",
     "operations",
     "holders",
     "queue",

@@ -34,6 +34,13 @@ local function rethrow_unless_wrong_type(answer)
   end
 end
 
+local is_cluster = string.byte(own, -1) ~= 255
+
+-- A name that Redisson derives from a lock's key. The braces put it in the key's slot.
+local function derived(start, key)
+  return find(key, '{', 1, true) and start .. key or start .. '{' .. key .. '}'
+end
+
 local function reader_key(key, field, hold)
   return derived('', key) .. ':' .. field .. ':rwlock_timeout:' .. hold
 end

@@ -1,7 +1,17 @@
 -- Redisson's waiters are in no queue. They listen on a channel, and try again at each message.
 -- They would seldom find the lock free, so now and then our waiters stand back for them.
 
+local MUTEX_CHANNEL, READ_WRITE_CHANNEL = 'redisson_lock__channel:', 'redisson_rwlock:'
+
 local STAND_BACK_FOR, STAND_BACK_EVERY = 25, 100
+
+-- Publishes a message. A user without channel rights is refused, and must still be able to release.
+local function reaches_nobody(channel, message)
+  local reached = try('PUBLISH', channel, message)
+  -- Redis 6.2 has no sharded channels.
+  local sharded = is_cluster and tonumber(try('SPUBLISH', channel, message)) or 0
+  return reached == 0 and sharded == 0
+end
 
 local function listeners(channel)
   local classic = try('PUBSUB', 'NUMSUB', channel)[2] or 0
@@ -10,7 +20,7 @@ end
 
 local function is_awaited_on(channel, message, is_free)
   -- A subscriber to a pattern is reached too, but is no waiter.
-  return not (is_free and reaches_nobody(channel, message, is_cluster)) and listeners(channel) > 0
+  return not (is_free and reaches_nobody(channel, message)) and listeners(channel) > 0
 end
 
 -- Wakes Redisson's waiters if the lock is now free, and returns whether there seem to be any.
