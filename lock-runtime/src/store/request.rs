@@ -149,6 +149,6 @@ pub(crate) struct Release {
     pub value: Option<Arc<str>>,
     /// Never together with `value`.
     pub ticket: Option<TicketFate>,
-    /// It ends a [`BRIEF_HOLD`], or as brief a wait.
+    /// It ends a [`BRIEF_HOLD`]. Never set for a waiter.
     pub is_brief: bool,
 }

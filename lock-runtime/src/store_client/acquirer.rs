@@ -31,7 +31,8 @@ struct Shared {
 struct State {
     id: u64,
     footprint: Footprint,
-    last_attempt: Moment,
+    /// When the last attempt was made, if it was granted.
+    held_since: Option<Moment>,
     others_waiting: usize,
     /// Boxed, since few acquisitions have any.
     extras: Option<Box<Extras>>,
@@ -80,7 +81,7 @@ impl Acquirer {
             state: Mutex::new(State {
                 id,
                 footprint,
-                last_attempt: Moment::START,
+                held_since: None,
                 others_waiting: 0,
                 extras: None,
             }),
@@ -114,8 +115,8 @@ impl Acquirer {
         }
     }
 
-    pub(super) fn last_attempt(&self) -> Moment {
-        self.0.state.lock().last_attempt
+    pub(super) fn held_since(&self) -> Option<Moment> {
+        self.0.state.lock().held_since
     }
 
     pub fn set_others_waiting(&self, count: usize) {
@@ -139,10 +140,9 @@ impl Acquirer {
     }
 
     /// Gives `None` once the acquisition has been released.
-    fn begin_attempt(&self, queue: bool, now: Moment) -> Option<Attempt> {
+    fn begin_attempt(&self, queue: bool) -> Option<Attempt> {
         let acquisition = self.acquisition();
         let mut state = self.0.state.lock();
-        state.last_attempt = now;
         state.footprint.begin_attempt().then(|| Attempt {
             acquisition,
             ttl: self.0.ttl,
@@ -162,15 +162,13 @@ impl Acquirer {
         permit: Option<Permit>,
     ) -> Result<Verdict, StoreError> {
         let client = self.client();
-        let now = client.env.now();
-        let reply = self
-            .begin_attempt(queue, now)
-            .map(|it| client.store.acquire(it));
+        let sent = client.env.now();
+        let reply = self.begin_attempt(queue).map(|it| client.store.acquire(it));
         let reply = reply.ok_or_else(|| StoreError::transient("the request has been given up"))?;
         let mut unanswered = SeeThrough(Some(InFlight {
             acquirer: self.clone(),
             queue,
-            times_out: now + client.timeout,
+            sent,
             reply,
             _permit: permit,
         }));
@@ -212,7 +210,7 @@ impl Acquirer {
         .await;
     }
 
-    fn record(&self, answer: &Result<Verdict, StoreError>, queue: bool) {
+    fn record(&self, answer: &Result<Verdict, StoreError>, queue: bool, sent: Moment) {
         let trace = match answer {
             Ok(Verdict::Granted { .. } | Verdict::Partial { .. }) => Trace::Entry,
             Ok(Verdict::Refused(_)) if queue => Trace::Entry,
@@ -221,6 +219,7 @@ impl Acquirer {
         };
         let mut state = self.0.state.lock();
         let (id, is_closed) = (state.id, state.footprint.is_closed());
+        state.held_since = matches!(answer, Ok(Verdict::Granted { .. })).then_some(sent);
         let mut is_left_over = state.footprint.end_attempt(trace);
         if matches!(answer, Ok(Verdict::Partial { .. })) && !is_closed {
             state.id = self.client().identity.next_number();
@@ -248,7 +247,7 @@ impl Acquirer {
 struct InFlight {
     acquirer: Acquirer,
     queue: bool,
-    times_out: Moment,
+    sent: Moment,
     reply: Reply<Verdict>,
     _permit: Option<Permit>,
 }
@@ -257,14 +256,15 @@ impl InFlight {
     /// Gives `None` if the cutoff comes before the answer and the timeout.
     async fn finish(&mut self, cutoff: Moment) -> Option<Result<Verdict, StoreError>> {
         let client = self.acquirer.client();
+        let times_out = self.sent + client.timeout;
         // The store has a timer too, but perhaps on a runtime that has stopped since.
-        let deadline = self.times_out.min(cutoff) + TIMEOUT_GRACE;
+        let deadline = times_out.min(cutoff) + TIMEOUT_GRACE;
         let answer = match client.env.timeout_at(deadline, &mut self.reply).await {
             Some(answer) => answer,
-            None if cutoff < self.times_out => return None,
+            None if cutoff < times_out => return None,
             None => Err(StoreError::unanswered(client.timeout)),
         };
-        self.acquirer.record(&answer, self.queue);
+        self.acquirer.record(&answer, self.queue, self.sent);
         Some(answer)
     }
 }

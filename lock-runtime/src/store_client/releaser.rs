@@ -137,7 +137,8 @@ impl Job {
             tombstone: trace == Trace::LateRequest,
             value: extras.value,
             ticket: extras.ticket,
-            is_brief: self.since < self.acquirer.last_attempt() + BRIEF_HOLD,
+            is_brief: (self.acquirer.held_since())
+                .is_some_and(|start| self.since < start + BRIEF_HOLD),
         })
     }
 

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use super::names::{Names, REDISSON_CHANNELS, Text, derived};
 use super::operation::Operation;
 use super::topology::{Sharding, error_text, explain, is_refusal};
-use super::wire::{Cmd, Value};
+use super::wire::{Cmd, ServerError, Value};
 use crate::store::{BRIEF_HOLD, Kind, Severity};
 
 /// One `EXISTS` serves this many. More would send more innocent releases on to the script.
@@ -40,9 +40,18 @@ struct Hints {
 
 /// What the plain commands did about one release.
 pub(super) struct Progress {
-    /// Or may have been.
-    pub was_held: bool,
+    pub removal: Removal,
     pub needs_script: bool,
+}
+
+/// What the reply to an `HDEL` says.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Removal {
+    /// It has removed the holder, or may have.
+    Done,
+    /// The holder was gone already.
+    Needless,
+    NotRun,
 }
 
 impl PlainReleases {
@@ -89,7 +98,7 @@ impl PlainReleases {
             // Redis 6.2 has no sharded channels, and odd braces can put one in another slot.
             let is_heard = reached != Some(0) || matches!(replies.get(2), Some(Value::Int(1..)));
             Progress {
-                was_held: may_have_removed(&replies[0]),
+                removal: read_removal(&replies[0]),
                 needs_script: removed.is_none() || is_heard || !nobody_waits,
             }
         };
@@ -119,16 +128,23 @@ fn locate(key: &str) -> (u64, usize) {
 
 /// A proxy can answer with an error although the server has run the `HDEL`. The script then finds
 /// no holder, which must not count as a loss.
-fn may_have_removed(reply: &Value) -> bool {
+fn read_removal(reply: &Value) -> Removal {
     match reply {
-        Value::Int(removed) => *removed > 0,
-        Value::ServerError(error) if matches!(error.code(), "ASK" | "WRONGTYPE") => false,
-        Value::ServerError(error) => {
-            let error = explain(&error_text(error));
-            error.may_have_run && error.severity == Severity::Transient
-        }
-        _ => true,
+        Value::Int(0) => Removal::Needless,
+        Value::ServerError(error) if error.code() == "WRONGTYPE" => Removal::Needless,
+        Value::ServerError(error) if !may_have_run(error) => Removal::NotRun,
+        _ => Removal::Done,
     }
+}
+
+fn may_have_run(error: &ServerError) -> bool {
+    let text = error_text(error);
+    let is_forbidden = ["not allowed", "not supported"]
+        .iter()
+        .any(|sign| text.to_ascii_lowercase().contains(sign));
+    let explained = explain(&text);
+    let may_pass = explained.severity == Severity::Transient;
+    explained.may_have_run && may_pass && !is_forbidden && error.code() != "ASK"
 }
 
 /// The same commands for each release, and then one for them all.

@@ -44,11 +44,13 @@ impl Scene {
         proxy
     }
 
-    /// Has this command answered with "unknown command", unless a script calls it.
-    fn refuse(&self, command: &'static str) {
+    /// Has this command answered with the error, unless a script calls it.
+    fn refuse(&self, command: &'static str, error: &'static str) {
         self.proxy().rewrite(move |request| {
             if request[0] == command.as_bytes() {
-                request[0] = b"UNSUPPORTED".into();
+                *request = ["EVAL", "return {err = ARGV[1]}", "0", error]
+                    .map(Vec::from)
+                    .into();
             }
         });
     }
@@ -137,7 +139,7 @@ fn our_waiters_stand_back_for_an_unexpected_one_of_redissons() {
 #[test]
 fn behind_a_proxy_that_refuses_publish_the_script_wakes_redisson() {
     let scene = Scene::new();
-    scene.refuse("PUBLISH");
+    scene.refuse("PUBLISH", "ERR unknown command 'PUBLISH'");
     let mut listener = scene.listen("key");
     assert_eq!(scene.release(scene.hold("key").release()), sent(1, 1));
     listener.recv_response().expect("it is woken");
@@ -160,9 +162,24 @@ fn a_removal_that_a_proxy_answers_with_an_error_is_not_taken_for_a_loss() {
 
 #[test]
 fn a_loss_is_reported_behind_a_proxy_that_refuses_the_removal() {
+    for error in [
+        "ERR unknown command 'HDEL'",
+        "ERR command not allowed",
+        "ERR HDEL is not supported",
+    ] {
+        let scene = Scene::new();
+        let held = scene.hold("key");
+        scene.refuse("HDEL", error);
+        scene.server().run(("DEL", "lock:key"));
+        assert!(!scene.holder.send(held.release()), "{error}");
+    }
+}
+
+#[test]
+fn a_loss_is_reported_although_the_script_that_follows_fails() {
     let scene = Scene::new();
-    scene.refuse("HDEL");
-    let held = scene.hold("key");
+    let (held, _listener) = (scene.hold("key"), scene.listen("key"));
+    scene.refuse("EVALSHA", "ERR upstream timeout");
     scene.server().run(("DEL", "lock:key"));
     assert!(!scene.holder.send(held.release()));
 }
