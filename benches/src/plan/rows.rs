@@ -105,6 +105,7 @@ fn core() -> Vec<Row> {
             .delayed()
             .target(Rate, BestPeer, 1.0),
         row("read-heavy", read_heavy, READ_HEAVY)
+            .rounds(15)
             .delayed()
             .target(Rate, BestPeer, 10.0),
         row("steady", arrivals, STEADY)
