@@ -194,9 +194,9 @@ impl Worker {
 
     /// Notes a time by which the request that was just made, after `start`, has reached the server.
     ///
-    /// It is listed as waiting once its first attempt has been answered. A second attempt's refusal
-    /// then shows that the answer was no outage. Alone that would prove nothing: it overtakes an
-    /// attempt that has to be sent again, as after `NOSCRIPT`.
+    /// It is listed as waiting once its first attempt has ended, and a second attempt's refusal shows
+    /// that the server is answering. That alone would prove nothing, since the second overtakes a
+    /// first that has to be sent again, as after `NOSCRIPT`.
     async fn note_arrival<T>(&self, key: &str, start: Time, queued: &mut Option<Time>) -> T {
         let made = start..=now();
         let is_listed = || {
