@@ -149,6 +149,7 @@ pub(crate) struct Release {
     pub value: Option<Arc<str>>,
     /// Never together with `value`.
     pub ticket: Option<TicketFate>,
-    /// It ends a [`BRIEF_HOLD`]. Never set for a waiter.
+    /// It is the first try at ending a [`BRIEF_HOLD`]. So if the hold is gone, there is no place in
+    /// the queue to give up and no earlier try to finish, and the store may do nothing more.
     pub is_brief: bool,
 }

@@ -31,7 +31,7 @@ struct Shared {
 struct State {
     id: u64,
     footprint: Footprint,
-    /// When the last attempt was made, if it was granted.
+    /// When the last attempt was made, if it was granted and no release has been sent.
     held_since: Option<Moment>,
     others_waiting: usize,
     /// Boxed, since few acquisitions have any.
@@ -115,8 +115,8 @@ impl Acquirer {
         }
     }
 
-    pub(super) fn held_since(&self) -> Option<Moment> {
-        self.0.state.lock().held_since
+    pub(super) fn take_held_since(&self) -> Option<Moment> {
+        self.0.state.lock().held_since.take()
     }
 
     pub fn set_others_waiting(&self, count: usize) {

@@ -131,14 +131,14 @@ impl Job {
         if trace == Trace::Nothing && done_for.is_none() && !removes_ticket {
             return answered(Ok(false));
         }
+        let held_since = self.acquirer.take_held_since();
         client.store.release(Release {
             acquisition: self.acquirer.acquisition(),
             done_for,
             tombstone: trace == Trace::LateRequest,
             value: extras.value,
             ticket: extras.ticket,
-            is_brief: (self.acquirer.held_since())
-                .is_some_and(|start| self.since < start + BRIEF_HOLD),
+            is_brief: held_since.is_some_and(|start| self.since < start + BRIEF_HOLD),
         })
     }
 

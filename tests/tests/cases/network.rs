@@ -39,6 +39,18 @@ async fn a_release_whose_reply_is_lost_is_not_taken_for_a_lost_lock() {
 }
 
 #[tokio::test]
+async fn a_plain_release_is_repeated_as_a_script_which_also_sees_to_waiters() {
+    let scene = Scene::warm().await;
+    let guard = scene.client.lock("key").granted().await;
+    let (removals, scripts) = (scene.proxy.count("HDEL"), scene.proxy.script_calls());
+    scene.proxy.lose_reply_to(STORED);
+    guard.release().await.unwrap();
+    scene.client.shutdown(Duration::ZERO).await;
+    assert!(scene.proxy.count("HDEL") <= removals + 1);
+    assert!(scene.proxy.script_calls() > scripts);
+}
+
+#[tokio::test]
 async fn a_holder_on_a_silent_connection_is_stopped_before_a_rival_enters() {
     #[distributed_lock(key = "key", lease = auto(LEASE), client = scene.client)]
     async fn work(scene: &Scene, last_step: &mut Option<Instant>) -> Result<(), LockError> {

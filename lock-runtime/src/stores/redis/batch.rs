@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::batch_key::{BatchKey, OperationKind};
 use super::names::{self, Echo, Text};
 use super::operation::Operation;
-use super::plain_release::{self, Removal};
+use super::plain_release::{self, Progress};
 use super::scripts::{self, Outcome, Scope};
 use super::session::Session;
 use super::topology::{Answer, Call, CallBody, Done};
@@ -145,16 +145,12 @@ impl Batch {
         let progress = plain.read(&replies, self.operations.len());
         // By `was_held`.
         let mut unsettled: [Option<Self>; 2] = [None, None];
-        for (mut release, progress) in self.operations.into_iter().zip(progress) {
-            let was_held = progress.removal == Removal::Done;
-            if !progress.needs_script {
-                let outcome = (!was_held).then_some(&Outcome::Gone);
+        for (release, progress) in self.operations.into_iter().zip(progress) {
+            let Progress::NeedsScript { was_held } = progress else {
+                let outcome = matches!(progress, Progress::WasGone).then_some(&Outcome::Gone);
                 release.answer(server, outcome, Ok(0), start.into_std());
                 continue;
-            }
-            if progress.removal == Removal::Needless {
-                release.report_loss_even_on_failure();
-            }
+            };
             plain.note_contention(release.key());
             let batch_key = self.common.after_plain(was_held);
             match &mut unsettled[usize::from(was_held)] {

@@ -127,16 +127,6 @@ impl Operation {
         }
     }
 
-    /// For a release whose hold is known to be gone. An error would hide that from its caller, and
-    /// all that the script has left to do is to wake waiters, who also poll.
-    pub fn report_loss_even_on_failure(&mut self) {
-        if let Self::Release(_, responder) = self {
-            let (relay, answer) = oneshot::channel();
-            let caller = std::mem::replace(responder, relay);
-            tokio::spawn(async { respond(caller, Ok(matches!(answer.await, Ok(Ok(true))))) });
-        }
-    }
-
     pub fn fail(self, server: &Server, error: StoreError) {
         match self {
             Self::Acquire(attempt, responder, _) => {

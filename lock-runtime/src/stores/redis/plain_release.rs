@@ -39,19 +39,14 @@ struct Hints {
 }
 
 /// What the plain commands did about one release.
-pub(super) struct Progress {
-    pub removal: Removal,
-    pub needs_script: bool,
-}
-
-/// What the reply to an `HDEL` says.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Removal {
-    /// It has removed the holder, or may have.
-    Done,
-    /// The holder was gone already.
-    Needless,
-    NotRun,
+pub(super) enum Progress {
+    Released,
+    /// Whatever ended the hold has seen to the waiters, or else their timers do.
+    WasGone,
+    NeedsScript {
+        /// The holder has been removed, or may have been.
+        was_held: bool,
+    },
 }
 
 impl PlainReleases {
@@ -97,9 +92,14 @@ impl PlainReleases {
             let reached = replies.get(1).map_or(Some(0), |reply| self.number(reply));
             // Redis 6.2 has no sharded channels, and odd braces can put one in another slot.
             let is_heard = reached != Some(0) || matches!(replies.get(2), Some(Value::Int(1..)));
-            Progress {
-                removal: read_removal(&replies[0]),
-                needs_script: removed.is_none() || is_heard || !nobody_waits,
+            match &replies[0] {
+                Value::Int(0) => Progress::WasGone,
+                Value::ServerError(error) if error.code() == "WRONGTYPE" => Progress::WasGone,
+                Value::ServerError(error) => Progress::NeedsScript {
+                    was_held: may_have_run(error),
+                },
+                _ if removed.is_some() && nobody_waits && !is_heard => Progress::Released,
+                _ => Progress::NeedsScript { was_held: true },
             }
         };
         let each = of_releases.chunks(of_releases.len() / count);
@@ -128,15 +128,6 @@ fn locate(key: &str) -> (u64, usize) {
 
 /// A proxy can answer with an error although the server has run the `HDEL`. The script then finds
 /// no holder, which must not count as a loss.
-fn read_removal(reply: &Value) -> Removal {
-    match reply {
-        Value::Int(0) => Removal::Needless,
-        Value::ServerError(error) if error.code() == "WRONGTYPE" => Removal::Needless,
-        Value::ServerError(error) if !may_have_run(error) => Removal::NotRun,
-        _ => Removal::Done,
-    }
-}
-
 fn may_have_run(error: &ServerError) -> bool {
     let text = error_text(error);
     let is_forbidden = ["not allowed", "not supported"]

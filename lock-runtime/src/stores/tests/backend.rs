@@ -284,7 +284,7 @@ impl Acquisition {
             tombstone: false,
             value: None,
             ticket: None,
-            is_brief: true,
+            is_brief: false,
         }
     }
 }

@@ -243,8 +243,12 @@ enum Outcome {
 fn run(memory: &mut Side, server: &mut Side, steps: Vec<Step>, key: &Key) -> Outcome {
     let mut log = String::new();
     let (mut rewound_at, mut has_stalled) = (Instant::now(), false);
-    for step in steps {
+    for mut step in steps {
         let expected = memory.take(step.clone(), key);
+        // For a waiter or a repeat it is never set, and for a lost hold it leaves the store a choice.
+        if let Step::Release(_, release) = &mut step {
+            release.is_brief &= expected == "true";
+        }
         let answer = server.take(step.clone(), key);
         writeln!(log, "{step:?} -> {expected}").unwrap();
 

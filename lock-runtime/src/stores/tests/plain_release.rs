@@ -83,6 +83,15 @@ impl Scene {
     }
 }
 
+impl Acquisition {
+    fn brief_release(&self) -> Release {
+        Release {
+            is_brief: true,
+            ..self.release()
+        }
+    }
+}
+
 const fn sent(plain: usize, scripts: usize) -> Sent {
     Sent { plain, scripts }
 }
@@ -90,13 +99,10 @@ const fn sent(plain: usize, scripts: usize) -> Sent {
 #[test]
 fn only_a_brief_hold_is_released_without_a_script() {
     let scene = Scene::new();
-    assert_eq!(scene.release(scene.hold("key").release()), sent(1, 0));
+    assert_eq!(scene.release(scene.hold("key").brief_release()), sent(1, 0));
     assert!(!scene.server().exists("lock:key"));
 
-    let long = Release {
-        is_brief: false,
-        ..scene.hold("key").release()
-    };
+    let long = scene.hold("key").release();
     assert_eq!(scene.release(long), sent(0, 1));
 }
 
@@ -108,7 +114,8 @@ fn an_unexpected_waiter_has_the_lock_by_the_time_the_release_returns() {
         let key = fastrand::u64(..).to_string();
         let (held, waiter) = (scene.hold(&key), Acquisition::fresh(&key, Kind::Mutex));
         scene.rival.refused(waiter.queued_attempt(HOUR));
-        scene.release(held.release()) == sent(1, 1) && scene.server().exists(&format!("lock:{key}"))
+        scene.release(held.brief_release()) == sent(1, 1)
+            && scene.server().exists(&format!("lock:{key}"))
     });
 }
 
@@ -116,7 +123,7 @@ fn an_unexpected_waiter_has_the_lock_by_the_time_the_release_returns() {
 fn a_contended_key_goes_straight_to_the_script_for_a_while() {
     let scene = Scene::new();
     let listener = scene.listen("key");
-    let cycle = || scene.release(scene.hold("key").release());
+    let cycle = || scene.release(scene.hold("key").brief_release());
     assert_eq!(cycle(), sent(1, 1));
     eventually_blocking("the round trip is saved", || cycle() == sent(0, 1));
     drop(listener);
@@ -131,7 +138,7 @@ fn our_waiters_stand_back_for_an_unexpected_one_of_redissons() {
         let key = fastrand::u64(..).to_string();
         let _listener = scene.listen(&key);
         let waiters = [b"lock:\xFFwaiters:lock:", key.as_bytes()].concat();
-        scene.release(scene.hold(&key).release()) == sent(1, 1)
+        scene.release(scene.hold(&key).brief_release()) == sent(1, 1)
             && (scene.server()).query::<bool>(("HEXISTS", waiters, "stood back"))
     });
 }
@@ -141,9 +148,12 @@ fn behind_a_proxy_that_refuses_publish_the_script_wakes_redisson() {
     let scene = Scene::new();
     scene.refuse("PUBLISH", "ERR unknown command 'PUBLISH'");
     let mut listener = scene.listen("key");
-    assert_eq!(scene.release(scene.hold("key").release()), sent(1, 1));
+    assert_eq!(scene.release(scene.hold("key").brief_release()), sent(1, 1));
     listener.recv_response().expect("it is woken");
-    assert_eq!(scene.release(scene.hold("other").release()), sent(0, 1));
+    assert_eq!(
+        scene.release(scene.hold("other").brief_release()),
+        sent(0, 1)
+    );
 }
 
 #[test]
@@ -156,7 +166,7 @@ fn a_removal_that_a_proxy_answers_with_an_error_is_not_taken_for_a_loss() {
             request.splice(..1, ["EVAL", script, "1"].map(Vec::from));
         }
     });
-    assert_eq!(scene.release(scene.hold("key").release()), sent(1, 1));
+    assert_eq!(scene.release(scene.hold("key").brief_release()), sent(1, 1));
     assert!(!scene.server().exists("lock:key"));
 }
 
@@ -171,17 +181,18 @@ fn a_loss_is_reported_behind_a_proxy_that_refuses_the_removal() {
         let held = scene.hold("key");
         scene.refuse("HDEL", error);
         scene.server().run(("DEL", "lock:key"));
-        assert!(!scene.holder.send(held.release()), "{error}");
+        assert!(!scene.holder.send(held.brief_release()), "{error}");
     }
 }
 
 #[test]
-fn a_loss_is_reported_although_the_script_that_follows_fails() {
+fn the_report_of_a_loss_depends_on_no_script() {
     let scene = Scene::new();
     let (held, _listener) = (scene.hold("key"), scene.listen("key"));
-    scene.refuse("EVALSHA", "ERR upstream timeout");
+    let scripts = scene.proxy().script_calls();
     scene.server().run(("DEL", "lock:key"));
-    assert!(!scene.holder.send(held.release()));
+    assert!(!scene.holder.send(held.brief_release()));
+    assert_eq!(scene.proxy().script_calls(), scripts);
 }
 
 #[test]
@@ -189,7 +200,7 @@ fn a_key_that_was_overwritten_is_reported_as_gone() {
     let scene = Scene::new();
     let held = scene.hold("key");
     scene.server().run(("SET", "lock:key", "data"));
-    assert!(!scene.holder.send(held.release()));
+    assert!(!scene.holder.send(held.brief_release()));
     assert_eq!(scene.server().query::<String>(("GET", "lock:key")), "data");
 }
 
@@ -213,7 +224,8 @@ fn a_waiter_is_told_if_redisson_takes_the_lock_before_the_script_follows() {
         // Through a twin, or the holder would know of the contention.
         scene.backend.client(1).refused(waiter.queued_attempt(HOUR));
         signals.take_unheard();
-        scene.release(held.release()) == sent(1, 1) && signals.take_unheard().contains(&waiter.id)
+        scene.release(held.brief_release()) == sent(1, 1)
+            && signals.take_unheard().contains(&waiter.id)
     });
 }
 
@@ -222,10 +234,7 @@ fn a_release_that_was_cut_short_wakes_redisson_when_it_is_repeated() {
     let scene = Scene::new();
     let (held, mut listener) = (scene.hold("key"), scene.listen("key"));
     scene.server().run(("DEL", "lock:key"));
-    assert!(!scene.holder.send(Release {
-        is_brief: false,
-        ..held.release()
-    }));
+    assert!(!scene.holder.send(held.release()));
     // The subscriber may be one of our own waiters, so a release that held nothing holds up nobody.
     assert_eq!(
         scene
@@ -247,6 +256,6 @@ fn a_release_that_reaches_a_demoted_primary_goes_on_to_its_successor() {
     let primary = cluster.owner("lock:key");
     let successor = cluster.fail_over(primary);
     eventually_blocking("it is demoted", || !primary.is_primary());
-    assert!(client.send(held.release()));
+    assert!(client.send(held.brief_release()));
     assert!(!successor.exists("lock:key"));
 }
