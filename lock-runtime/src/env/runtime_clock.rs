@@ -2,6 +2,10 @@
 //!
 //! Its tasks run on that runtime, so that a paused clock cannot jump past their work. A test may
 //! block the runtime or drop it, and then another thread stands in.
+//!
+//! A wake-up from that thread takes two steps: the task is marked as woken, and then it is queued.
+//! In between the runtime looks idle, and a paused clock would jump. So the stand-in acts only under
+//! a mutex which the runtime is bound to wait for first.
 
 use std::future::{pending, poll_fn};
 use std::sync::{Arc, LazyLock, OnceLock};
@@ -11,13 +15,14 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Env, Mutex, SharedEnv, background};
 use crate::rules::time::Moment;
 
-/// A runtime that has not polled a woken task for this long is taken to be blocked.
+/// A runtime that has not polled a new task for this long is taken to be blocked.
 const BLOCKED_AFTER: Duration = Duration::from_millis(10);
 
 /// Not the watchdog's thread, whose real locks must not wait for a test's.
@@ -73,31 +78,35 @@ impl Env for RuntimeClock {
             return Box::pin(sleep(moment - self.now()));
         }
         let (clock, instant) = (self.clone(), self.start + (moment - Moment::START));
-        let mut timers = JoinSet::new();
-        timers.spawn_on(async move { sleep_until(instant).await }, &self.runtime);
+        let (sender, elapsed) = oneshot::channel::<()>();
+        let sender = Arc::new(Mutex::new(Some(sender)));
+        let wake = move |()| *sender.lock() = None;
+        let on_runtime = async move { sleep_until(instant).await };
         let while_blocked = async move {
             while clock.now() < moment {
                 sleep(BLOCKED_AFTER.max(moment - clock.now())).await;
             }
         };
-        timers.spawn_on(while_blocked, &STAND_IN);
-        // The first timer fails if its runtime is dropped.
-        Box::pin(async move { while let Some(Err(_)) = timers.join_next().await {} })
+        let mut timers = JoinSet::new();
+        timers.spawn_on(on_runtime.map(wake.clone()), &self.runtime);
+        timers.spawn_on(while_blocked.map(wake), &STAND_IN);
+        Box::pin(elapsed.map(|_| drop(timers)))
     }
 
     fn spawn(&self, future: BoxFuture<'static, ()>) {
         let task = Arc::new(Mutex::new(Task {
             future: Some(future),
             waker: Waker::noop().clone(),
-            was_polled: false,
+            runtime_has_run: false,
         }));
         let on_runtime = Arc::clone(&task);
         self.runtime.spawn(poll_fn(move |context| {
             let mut task = on_runtime.lock();
             task.waker.clone_from(context.waker());
-            task.was_polled = true;
+            task.runtime_has_run = true;
             task.poll()
         }));
+        let runtime = self.runtime.clone();
         STAND_IN.spawn(async move {
             loop {
                 sleep(BLOCKED_AFTER).await;
@@ -105,11 +114,12 @@ impl Env for RuntimeClock {
                 if Arc::strong_count(&task) == 1 {
                     break;
                 }
-                let mut task = task.lock();
-                // Woken first, so that the runtime waits for this mutex and its clock stands still.
-                task.waker.wake_by_ref();
-                if !std::mem::take(&mut task.was_polled) && task.poll().is_ready() {
-                    return;
+                let mut locked = task.lock();
+                if std::mem::take(&mut locked.runtime_has_run) {
+                    let task = Arc::clone(&task);
+                    runtime.spawn(async move { task.lock().runtime_has_run = true });
+                } else if locked.poll().is_ready() {
+                    return locked.waker.wake_by_ref();
                 }
             }
             let rest = task.lock().future.take();
@@ -128,8 +138,8 @@ struct Task {
     future: Option<BoxFuture<'static, ()>>,
     /// The runtime's.
     waker: Waker,
-    /// By the runtime, since the stand-in last looked.
-    was_polled: bool,
+    /// Since the stand-in last looked. While it is false, the runtime has a task queued that sets it.
+    runtime_has_run: bool,
 }
 
 impl Task {
@@ -139,5 +149,46 @@ impl Task {
         }
         self.future = None;
         Poll::Ready(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+    use std::task::Wake;
+
+    use tokio::sync::Notify;
+    use tokio::time::{advance, timeout};
+
+    use super::*;
+
+    /// Wakes as a thread does that is interrupted halfway.
+    struct SlowWaker {
+        has_begun: mpsc::Sender<()>,
+        woken: Notify,
+    }
+
+    impl Wake for SlowWaker {
+        fn wake(self: Arc<Self>) {
+            self.has_begun.send(()).unwrap();
+            std::thread::sleep(BLOCKED_AFTER * 5);
+            self.woken.notify_one();
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_paused_clock_waits_for_a_wake_up_from_the_stand_in() {
+        let ((has_begun, begun), woken) = (mpsc::channel(), Notify::new());
+        let slow = Arc::new(SlowWaker { has_begun, woken });
+        let waker = Waker::from(Arc::clone(&slow));
+        let mut timer = RuntimeClock::shared(Handle::current()).sleep(BLOCKED_AFTER);
+        let first_poll = timer.poll_unpin(&mut Context::from_waker(&waker));
+        assert!(first_poll.is_pending());
+
+        // The runtime gets no turn, so the stand-in is first to see that the time has come.
+        advance(BLOCKED_AFTER).now_or_never();
+        begun.recv().unwrap();
+        let woken = timeout(Duration::from_hours(1), slow.woken.notified());
+        woken.await.expect("the clock does not jump meanwhile");
     }
 }
