@@ -2,6 +2,11 @@
 
 use std::process::{Command, Stdio};
 
+use parking_lot::RwLock;
+
+/// A whole schedule keeps most of two cores busy. Beside another, its round trips can outlast its leases.
+static MACHINE: RwLock<()> = RwLock::new(());
+
 /// Whether the run passed, and its report.
 fn fault_test(args: [&str; 2]) -> (bool, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_fault-test"));
@@ -19,6 +24,7 @@ macro_rules! survives {
     ($($topology:ident),*) => {$(
         #[test]
         fn $topology() {
+            let _alone = super::MACHINE.write();
             assert!(super::fault_test(["short", stringify!($topology)]).0);
         }
     )*};
@@ -28,6 +34,7 @@ macro_rules! catches {
     ($($bug:ident => $($violation:ident)&+,)*) => {$(
         #[test]
         fn $bug() {
+            let _shared = super::MACHINE.read();
             let bug = stringify!($bug).replace('_', "-");
             let (passed, report) = super::fault_test(["plant", &bug]);
             assert!(!passed);
